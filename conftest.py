@@ -1,0 +1,10 @@
+"""Property tests are seeded and quick. HYPOTHESIS_PROFILE=thorough runs 100 times as many."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=25, derandomize=True, **common)
+settings.register_profile("thorough", max_examples=2500, **common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

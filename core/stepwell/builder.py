@@ -1,0 +1,203 @@
+"""The builder type-checks, normalizes and hash-conses ops, and drops those that nothing uses."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stepwell.errors import IRError, Location
+from stepwell.ir import Function, Op, Region, Value
+from stepwell.types import Type
+
+if TYPE_CHECKING:
+    from stepwell.axiom import Axiom
+
+Yields = Value | Sequence[Value] | None
+
+
+class Body(NamedTuple):
+    """A region to be built: `build` takes parameters of these types and returns what it yields."""
+
+    types: Sequence[Type]
+    build: Callable[..., Yields]
+
+
+class Scope:
+    """A region under construction."""
+
+    __slots__ = ("depth", "known", "ops", "params", "parent")
+
+    def __init__(self, parent: Scope | None, params: Sequence[Value]) -> None:
+        self.parent = parent
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.params = params
+        self.ops: list[Op] = []
+        self.known: dict[Any, tuple[Value, ...]] = {}
+
+    def close(self, yields: Yields) -> Region:
+        return Region(self.params, self.ops, as_values(yields), prune=True)
+
+
+class Builder:
+    """Builds one function. Inside `with builder:`, axioms and operators emit through it."""
+
+    def __init__(self, params: Sequence[Value]) -> None:
+        self.top = self.scope = Scope(None, params)
+        self.location: Location | None = None
+        self.homes = dict.fromkeys(params, self.top)
+
+    def __enter__(self) -> Builder:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._token)
+
+    def emit(
+        self,
+        axiom: Axiom,
+        operands: tuple[Value, ...],
+        attrs: Mapping[str, Any],
+        bodies: Sequence[Body] = (),
+    ) -> tuple[Value, ...]:
+        """Add an op, and return its results or whatever stands for them."""
+        if bodies:
+            return self.place(self.draft(axiom, operands, attrs, bodies))
+        key = (axiom, operands, _attrs_key(attrs) if attrs else ())
+        home = self._innermost_home(axiom, operands)
+        found = home.known.get(key) if axiom.floats else self._lookup(key, home)
+        if found is None:
+            op = Op(axiom, operands, attrs, self.location)
+            op.seal((), axiom.result_types(op))
+            found = self._settle(op, key, home if axiom.floats else self.scope)
+        return found
+
+    def draft(
+        self,
+        axiom: Axiom,
+        operands: Sequence[Value],
+        attrs: Mapping[str, Any],
+        bodies: Sequence[Body],
+    ) -> Op:
+        """A checked op that is not yet part of the function: `place` it, or take it apart."""
+        op = Op(axiom, tuple(operands), attrs, self.location)
+        regions = []
+        for types, build in bodies:
+            with self.inside(self.open(op, types)) as scope:
+                regions.append(scope.close(build(*scope.params)))
+        return self.finish(op, regions)
+
+    def open(self, owner: Op, types: Sequence[Type] = ()) -> Scope:
+        """Begin a region of `owner`, nested in the current one."""
+        scope = Scope(self.scope, [Value(type, owner, i, True) for i, type in enumerate(types)])
+        self.homes.update(dict.fromkeys(scope.params, scope))
+        return scope
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[Scope]:
+        outer, location, self.scope = self.scope, self.location, scope
+        try:
+            yield scope
+        finally:
+            self.scope, self.location = outer, location
+
+    def finish(self, op: Op, regions: Sequence[Region]) -> Op:
+        op.seal(tuple(regions), op.axiom.result_types(op, tuple(regions)))
+        return op
+
+    def place(self, op: Op, normalize: bool = True) -> tuple[Value, ...]:
+        """Add a finished op: a draft, or one that an earlier version of the function holds."""
+        key = None
+        if not op.effects and (op.axiom.by_structure or not op.regions):
+            key = _fingerprint(op, {})
+            found = self._lookup(key, self._innermost_home(op.axiom, op.operands))
+            if found is not None:
+                return found
+        scope = self._innermost_home(op.axiom, op.operands) if op.axiom.floats else self.scope
+        return self._settle(op, key, scope, normalize)
+
+    def _settle(self, op: Op, key: Any, scope: Scope, normalize: bool = True) -> tuple[Value, ...]:
+        for normalizer in op.axiom.normalizers if normalize else ():
+            if (better := normalizer(op)) is not None:
+                results = as_values(better)
+                scope = self.scope  # the replacement need not have floated as far as the op
+                break
+        else:
+            results = op.results
+            scope.ops.append(op)
+            for result in results:
+                self.homes[result] = scope
+        if key is not None and not op.effects:
+            scope.known[key] = results
+        return results
+
+    def _innermost_home(self, axiom: Axiom, operands: tuple[Value, ...]) -> Scope:
+        innermost = self.top
+        for value in operands:
+            home = self.homes.get(value)
+            if home is None:
+                raise IRError(
+                    f"{axiom.name}: {value!r} is no value of this function", self.location
+                )
+            if home.depth > innermost.depth:
+                innermost = home
+        return innermost
+
+    def _lookup(self, key: Any, outermost: Scope) -> tuple[Value, ...] | None:
+        scope = self.scope
+        while (found := scope.known.get(key)) is None and scope is not outermost and scope.parent:
+            scope = scope.parent
+        return found
+
+
+_active: ContextVar[Builder] = ContextVar("stepwell builder")
+
+
+def active() -> Builder:
+    """The builder that ops go to now."""
+    try:
+        return _active.get()
+    except LookupError:
+        raise IRError("ops can be built only inside `build_function` or a phase") from None
+
+
+def build_function(
+    name: str, types: Sequence[Type], build: Callable[..., Yields], **attrs: Any
+) -> Function:
+    """A function whose body `build` makes from parameters of these types."""
+    params = [Value(type, None, i, True) for i, type in enumerate(types)]
+    with Builder(params) as builder:
+        return Function(name, builder.top.close(build(*params)), attrs)
+
+
+def as_values(given: Yields) -> tuple[Value, ...]:
+    return (given,) if isinstance(given, Value) else tuple(given or ())
+
+
+def _attrs_key(attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+    return tuple([(name, _literal_key(attrs[name])) for name in sorted(attrs)])
+
+
+def _literal_key(value: Any) -> Any:
+    """Floats are keyed by their bits: 0.0 is not -0.0, and a NaN is itself."""
+    if type(value) is float:
+        return struct.pack("d", value)
+    return tuple(map(_literal_key, value)) if type(value) is tuple else value
+
+
+def _fingerprint(op: Op, numbers: dict[Value, int]) -> tuple[Any, ...]:
+    """A key that two ops share if they differ only in the identity of the values inside them."""
+    key: list[Any] = [op.axiom, tuple([numbers.get(v, v) for v in op.operands])]
+    key.append(_attrs_key(op.attrs))
+    for region in op.regions:
+        for param in region.params:
+            numbers[param] = len(numbers)
+        for inner in region.ops:
+            key.append(_fingerprint(inner, numbers))
+            for result in inner.results:
+                numbers[result] = len(numbers)
+        key.append((len(region.params), *[numbers.get(v, v) for v in region.yields]))
+    return tuple(key)

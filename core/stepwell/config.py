@@ -1,0 +1,79 @@
+"""Settings: an argument wins over the environment, which wins over `[tool.stepwell]`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from stepwell.errors import ConfigError, suggest
+
+
+@dataclass(frozen=True)
+class Settings:
+    frontend: str = "numpy"
+    backend: str = "llvm"
+    pipeline: tuple[str, ...] | None = None
+    disable: tuple[str, ...] = ()
+    phases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    file: Path | None = None
+
+    def error(self, key: str, cause: str, hint: str = "") -> ConfigError:
+        where = f"{self.file}: tool.stepwell.{key}" if self.file else key
+        return ConfigError(f"{where}: {cause}", hint=hint)
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+
+
+def _is_tables(value: Any) -> bool:
+    return isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())
+
+
+_FORMS = {
+    "frontend": (lambda value: isinstance(value, str), "a name"),
+    "backend": (lambda value: isinstance(value, str), "a name"),
+    "pipeline": (_is_names, "a list of phase names"),
+    "disable": (_is_names, "a list of phase or plugin names"),
+    "phases": (_is_tables, "one table of options per phase"),
+}
+
+
+def load_settings(folder: Path, **arguments: Any) -> Settings:
+    """The settings for code in `folder`. An argument that is None is not given."""
+    settings = Settings()
+    for parent in (folder.absolute(), *folder.absolute().parents):
+        if (file := parent / "pyproject.toml").is_file():
+            settings = _updated(Settings(file=file), _read_table(file))
+            break
+    given = {"backend": os.environ.get("STEPWELL_BACKEND") or None}
+    given |= {key: value for key, value in arguments.items() if value is not None}
+    given = {key: value for key, value in given.items() if value is not None}
+    return replace(_updated(replace(settings, file=None), given), file=settings.file)
+
+
+def _read_table(file: Path) -> Mapping[str, Any]:
+    try:
+        tool = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{file}: {error}") from None
+    table = tool.get("stepwell", {}) if isinstance(tool, dict) else {}
+    if not isinstance(table, dict):
+        raise ConfigError(f"{file}: tool.stepwell must be a table")
+    return table
+
+
+def _updated(settings: Settings, table: Mapping[str, Any]) -> Settings:
+    for key, value in table.items():
+        if key not in _FORMS:
+            raise settings.error(key, "there is no such setting", suggest(key, _FORMS))
+        fits, form = _FORMS[key]
+        if not fits(value):
+            raise settings.error(key, f"expected {form}, found {value!r}")
+        changes: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value}
+        settings = replace(settings, **changes)
+    return settings

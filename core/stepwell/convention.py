@@ -1,0 +1,234 @@
+"""How Python calls a compiled function: which arguments fit, and what comes back.
+
+A frontend describes this as data. A backend may compile the description; `Convention.link` is its
+meaning, and serves backends that do not.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell.backend import Entry
+from stepwell.errors import IRError
+from stepwell.ir import Function, Value, without_tokens
+from stepwell.structure import CheckFailed
+from stepwell.types import Port, Shape
+
+MISFIT = "Misfit"
+"""The error of a check that rejects the arguments. It must come before any effect."""
+
+ABSENT = object()
+"""What a guard expects of a key that must stay missing."""
+
+
+class ArrayParam(NamedTuple):
+    """An aligned, dense ndarray. The function sees it with its axes in `order`, outermost first.
+
+    One that is `written` must be writeable and share no memory with another parameter.
+    """
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    order: tuple[int, ...]
+    written: bool = False
+
+    def fits(self, given: Any) -> bool:
+        return (
+            type(given) is np.ndarray
+            and given.dtype == self.dtype
+            and given.ndim == len(self.shape)
+            and all(want in (None, got) for want, got in zip(self.shape, given.shape, strict=True))
+            and given.flags.aligned
+            and given.transpose(self.order).flags.c_contiguous
+            and (given.flags.writeable or not self.written)
+        )
+
+
+class ScalarParam(NamedTuple):
+    """A number of exactly this Python or NumPy type. A Python int must fit 64 bits."""
+
+    type: type
+
+    def fits(self, given: Any) -> bool:
+        return type(given) is self.type and (self.type is not int or -(2**63) <= given < 2**63)
+
+
+class FixedParam(NamedTuple):
+    """This very object. The function does not receive it."""
+
+    value: Any
+
+    def fits(self, given: Any) -> bool:
+        return given is self.value
+
+
+class Guard(NamedTuple):
+    """Captured state: an entry of `holder` if that is a dict, else an attribute of it."""
+
+    holder: Any
+    key: Any
+    expected: Any
+
+    def read(self) -> Any:
+        if type(self.holder) is dict:
+            return self.holder.get(self.key, ABSENT)
+        try:
+            return getattr(self.holder, self.key)
+        except (AttributeError, ValueError):  # an empty closure cell raises ValueError
+            return ABSENT
+
+
+@dataclass(frozen=True)
+class ArrayResult:
+    """The function's result number `index`, as a new array whose axes lie in `order`."""
+
+    index: int
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ScalarResult:
+    index: int
+    type: type
+
+
+@dataclass(frozen=True)
+class ArgumentResult:
+    position: int
+
+
+@dataclass(frozen=True)
+class FixedResult:
+    value: Any
+
+
+@dataclass(frozen=True)
+class EitherResult:
+    """One of the options, chosen by the function's integer result number `index`."""
+
+    index: int
+    options: tuple[Result, ...]
+
+
+Param = ArrayParam | ScalarParam | FixedParam
+Result = (
+    ArrayResult | ScalarResult | ArgumentResult | FixedResult | EitherResult | tuple["Result", ...]
+)
+
+
+@dataclass(frozen=True)
+class Convention:
+    params: tuple[Param, ...]
+    result: Result
+    guards: tuple[Guard, ...] = ()
+    errors: Mapping[str, type[BaseException]] = field(default_factory=dict)
+    """The classes of errors that checks name, beside the built-in ones."""
+
+    @staticmethod
+    def plain(function: Function) -> Convention:
+        """C-ordered arrays and NumPy scalars in; None, one result or a tuple out."""
+        takes, gives = ports(function)
+        params = [
+            ScalarParam(np.dtype(dtype).type)
+            if shape is None
+            else ArrayParam(np.dtype(dtype), shape, tuple(range(len(shape))))
+            for dtype, shape in takes
+        ]
+        results: tuple[Result, ...] = tuple(
+            ScalarResult(i, np.dtype(dtype).type)
+            if shape is None
+            else ArrayResult(i, tuple(range(len(shape))))
+            for i, (dtype, shape) in enumerate(gives)
+        )
+        single = results[0] if results else FixedResult(None)
+        return Convention(tuple(params), results if len(results) > 1 else single)
+
+    def exception(self, error: str, message: str) -> BaseException:
+        kind = self.errors.get(error) or getattr(builtins, error, None)
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            return RuntimeError(f"{error}: {message}")
+        return kind(message) if message else kind()
+
+    def fits(self, args: Sequence[Any]) -> bool:
+        if len(args) != len(self.params):
+            return False
+        pairs = list(zip(self.params, args, strict=True))
+        if not all(param.fits(arg) for param, arg in pairs):
+            return False
+        arrays = [(param, arg) for param, arg in pairs if isinstance(param, ArrayParam)]
+        return all(guard.read() is guard.expected for guard in self.guards) and not any(
+            (first.written or second.written) and np.may_share_memory(a, b)
+            for i, (first, a) in enumerate(arrays)
+            for second, b in arrays[:i]
+        )
+
+    def link(self, run: Callable[..., Sequence[Any]], fallback: Entry) -> Entry:
+        """An entry point around `run`, which takes and returns one Python value per port."""
+
+        def entry(*args: Any, **kwargs: Any) -> Any:
+            if kwargs or not self.fits(args):
+                return fallback(*args, **kwargs)
+            passed = [
+                arg.transpose(param.order) if isinstance(param, ArrayParam) else arg
+                for param, arg in zip(self.params, args, strict=True)
+                if not isinstance(param, FixedParam)
+            ]
+            try:
+                return _assemble(self.result, run(*passed), args)
+            except CheckFailed as failure:
+                if failure.error != MISFIT:
+                    raise self.exception(failure.error, failure.message) from None
+            return fallback(*args)
+
+        return entry
+
+
+def _assemble(result: Result, values: Sequence[Any], args: Sequence[Any]) -> Any:
+    match result:
+        case ArrayResult(index, order):
+            return values[index].transpose(np.argsort(order)).copy("K")
+        case ScalarResult(index, kind):
+            return kind(values[index])
+        case ArgumentResult(position):
+            return args[position]
+        case FixedResult(value):
+            return value
+        case EitherResult(index, options):
+            return _assemble(options[values[index]], values, args)
+    return tuple(_assemble(part, values, args) for part in result)
+
+
+def ports(function: Function) -> tuple[list[Port], list[Port]]:
+    """What the function takes from Python and gives back.
+
+    A phase that lowers an array to an address followed by its run-time extents records the ports
+    in the attributes `takes` and `gives`.
+    """
+    return (
+        _ports(function, "takes", function.body.params),
+        _ports(function, "gives", function.body.yields),
+    )
+
+
+def _ports(function: Function, attribute: str, values: Sequence[Value]) -> list[Port]:
+    if attribute in function.attrs:
+        return [Port(*port) for port in function.attrs[attribute]]
+    found = [value.type.port for value in without_tokens(values)]
+    if None in found:
+        type = values[found.index(None)].type
+        raise IRError(f"@{function.name} {attribute} a {type}, which Python cannot handle")
+    return found
+
+
+def spread(ports: Sequence[Port], values: Sequence[Value]) -> list[slice]:
+    """For each port, the positions of the values that carry it."""
+    slices, start = [], 0
+    for _, shape in ports:
+        lowered = shape is not None and values[start].type.port is None
+        slices.append(slice(start, start := start + 1 + (lowered and (shape or ()).count(None))))
+    return slices

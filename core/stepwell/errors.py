@@ -1,0 +1,76 @@
+"""The errors that Stepwell reports to people."""
+
+import difflib
+import linecache
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a source file. Lines and columns count from 1; column 0 means unknown."""
+
+    file: str
+    line: int
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" + (f":{self.column}" if self.column else "")
+
+
+class StepwellError(Exception):
+    """A fault in what Stepwell was given, with its place, its cause and what to do about it."""
+
+    def __init__(
+        self, cause: str, location: Location | None = None, hint: str = "", source_line: str = ""
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.location = location
+        self.hint = hint
+        self.source_line = source_line
+        self.callers: list[Location] = []
+
+    def __str__(self) -> str:
+        lines = [f"{self.location}: {self.cause}" if self.location else self.cause]
+        if self.location:
+            lines += self._excerpt(self.location)
+        lines += [f"  called from {caller}" for caller in self.callers]
+        return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
+
+    def _excerpt(self, location: Location) -> list[str]:
+        line = (self.source_line or linecache.getline(location.file, location.line)).rstrip()
+        if not line:
+            return []
+        before = line[: max(location.column - 1, 0)].lstrip()
+        caret = "    " + "".join(c if c == "\t" else " " for c in before) + "^"
+        return ["    " + line.lstrip(), *([caret] if location.column else [])]
+
+
+class CompileError(StepwellError):
+    """A program that Stepwell cannot compile. Nothing has run and nothing was changed."""
+
+
+class IRError(StepwellError):
+    """IR that is malformed or ill-typed."""
+
+
+class ConfigError(StepwellError):
+    """A setting that names nothing, or has the wrong form."""
+
+
+class PluginError(StepwellError):
+    """A plugin that does not load, clashes with another or breaks a promise."""
+
+
+def require(condition: object, cause: str) -> None:
+    """Reject an op from inside its type rule."""
+    if not condition:
+        raise IRError(cause)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A hint for a name that is not among the known ones."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(names)}" if 0 < len(names) <= 20 else ""

@@ -1,0 +1,130 @@
+"""`stepwell.jit`: a function that a frontend compiles on demand."""
+
+from __future__ import annotations
+
+import functools
+import html
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Protocol, overload
+
+from stepwell import registry
+from stepwell.backend import Entry, Linker
+from stepwell.compiler import Compiler
+from stepwell.config import load_settings
+from stepwell.ir import Module
+from stepwell.printer import print_module
+
+if TYPE_CHECKING:
+    from stepwell.convention import Convention
+
+
+class Frontend(Protocol):
+    """The class behind an entry point in `stepwell.frontends`. One instance serves one function."""
+
+    def __init__(self, jitted: Jitted) -> None: ...
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Serve a call that no installed entry took, through `Jitted.load` if need be."""
+
+    def translate(self, *args: Any, **kwargs: Any) -> Module:
+        """The IR for these arguments."""
+
+
+class Explanation(str):
+    """Text that shows as itself at a prompt and in a notebook."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self)}</pre>"
+
+
+class Jitted:
+    """A compiled function. `compile_count` is the number of specializations built so far."""
+
+    # A slot, not a method: a call then reaches the native entry with no Python frame between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Entry
+    __wrapped__: Callable[..., Any]
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], fastmath: bool, **settings: Any) -> None:
+        if isinstance(function, Jitted):
+            function = function.__wrapped__
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            raise TypeError(f"stepwell.jit needs a Python function, not {function!r}")
+        functools.update_wrapper(self, function)
+        folder = Path(function.__code__.co_filename).parent
+        self.compiler = Compiler(load_settings(folder, **settings))
+        self.fastmath = fastmath
+        self.compile_count = 0
+        frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)
+        self.frontend: Frontend = frontend(self)
+        self.__call__ = self.frontend
+
+    def load(self, module: Module, convention: Convention) -> Linker:
+        """For frontends: compile one specialization."""
+        linker = self.compiler.load(module, convention)
+        self.compile_count += 1
+        return linker
+
+    def install(self, linkers: Sequence[Linker]) -> None:
+        """For frontends: offer each call to these, last first, before the frontend sees it."""
+        self.__call__ = functools.reduce(lambda rest, link: link(rest), linkers, self.frontend)
+
+    def ir(self, *args: Any, after: str | None = None, **kwargs: Any) -> str:
+        """The IR for these arguments, from the frontend or after the named phase."""
+        module = self.frontend.translate(*args, **kwargs)
+        return print_module(module if after is None else self.compiler.lower(module, after))
+
+    def code(self, *args: Any, **kwargs: Any) -> str:
+        """What the backend emits for these arguments."""
+        return self.compiler.code(self.frontend.translate(*args, **kwargs))
+
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        """The kernels for these arguments, with their source lines and how each is run."""
+        lines: dict[str, None] = {}
+        for _, module in self.compiler.steps(self.frontend.translate(*args, **kwargs)):
+            for given in self.compiler.registry.hook.stepwell_explain(module=module):
+                lines.update(dict.fromkeys(given))
+        return Explanation("\n".join(lines) or "no array kernels")
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<stepwell.jit of {self.__qualname__}>"
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    *,
+    backend: str | None = None,
+    fastmath: bool = False,
+    pipeline: Sequence[str] | None = None,
+) -> Jitted: ...
+@overload
+def jit(
+    *, backend: str | None = None, fastmath: bool = False, pipeline: Sequence[str] | None = None
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    backend: str | None = None,
+    fastmath: bool = False,
+    pipeline: Sequence[str] | None = None,
+) -> Any:
+    """Compile a function when it is called, to one that does what the plain function does.
+
+    `fastmath` lets float arithmetic contract, reassociate and use reciprocals. `backend` and
+    `pipeline` override the settings in the nearest pyproject.toml above the function's file.
+    """
+    make = functools.partial(Jitted, fastmath=fastmath, backend=backend, pipeline=pipeline)
+    return make if function is None else make(function)

@@ -1,0 +1,236 @@
+"""Read IR from text, exactly as written: nothing is normalized, merged or dropped."""
+
+from __future__ import annotations
+
+import bisect
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar
+
+from stepwell.axiom import Axiom
+from stepwell.errors import IRError, Location, suggest
+from stepwell.ir import Function, Module, Op, Region, Value, types_of
+from stepwell.printer import FORMAT_VERSION
+from stepwell.types import Type
+from stepwell.verify import verify
+
+MAX_NESTING = 64
+T = TypeVar("T")
+
+_TOKEN = re.compile(
+    r"""(?:\s|//[^\n]*)*+
+    ( %[\w.]+ | "(?:[^"\\\n]|\\.)*" | -?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)? | -?[^\W\d][\w.]*
+    | \S | \Z )""",
+    re.VERBOSE,
+)
+_WORDS = {"?": None, "true": True, "false": False}
+_WORDS_FOR_FLOATS = ("inf", "-inf", "nan", "-nan")
+
+
+def parse_module(
+    text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str = "<string>"
+) -> Module:
+    """A verified module. Any fault is an `IRError` with its line and column."""
+    parser = _Parser(text, axioms, types, file)
+    try:
+        module = parser.module()
+        verify(module)
+    except IRError as error:
+        if error.location:
+            error.source_line = text.split("\n")[error.location.line - 1]
+        raise
+    return module
+
+
+class _Parser:
+    def __init__(
+        self, text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str
+    ) -> None:
+        self.axioms, self.types, self.file = axioms, types, file
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self.matches = _TOKEN.finditer(text)
+        self.visible: dict[str, Value] = {}
+        self.depth = 0
+        self.token, self.start = "", 0
+        self.advance()
+
+    def advance(self) -> str:
+        taken = self.token
+        if match := next(self.matches, None):
+            self.token, self.start = match[1], match.start(1)
+        return taken
+
+    def here(self) -> Location:
+        line = bisect.bisect_right(self.line_starts, self.start)
+        return Location(self.file, line, self.start - self.line_starts[line - 1] + 1)
+
+    def fail(self, wanted: str, hint: str = "") -> NoReturn:
+        found = repr(self.token[:40]) if self.token else "the end of the file"
+        raise IRError(f"expected {wanted}, found {found}", self.here(), hint)
+
+    def accept(self, token: str) -> bool:
+        return self.token == token and bool(self.advance())
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            self.fail(repr(token))
+
+    def several(self, item: Callable[[], T]) -> list[T]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return items
+
+    def enclosed(self, opener: str, item: Callable[[], T], closer: str) -> list[T]:
+        if not self.accept(opener):
+            return []
+        self.descend()
+        items = [] if self.token == closer else self.several(item)
+        self.depth -= 1
+        self.expect(closer)
+        return items
+
+    def descend(self) -> None:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise IRError(f"nested more than {MAX_NESTING} deep", self.here())
+
+    def module(self) -> Module:
+        if not self.accept("swir"):
+            self.fail(f"the header 'swir {FORMAT_VERSION}'")
+        if not self.accept(str(FORMAT_VERSION)):
+            self.fail(f"format version {FORMAT_VERSION}", "a later version needs a later Stepwell")
+        functions: dict[str, Function] = {}
+        while self.token:
+            place = self.here()
+            function = self.function()
+            if functions.setdefault(function.name, function) is not function:
+                raise IRError(f"@{function.name} is defined twice", place)
+        return Module(tuple(functions.values()))
+
+    def function(self) -> Function:
+        self.expect("func")
+        self.expect("@")
+        name = self.literal() if self.token.startswith('"') else self.word("a function name")
+        params = self.params(None, "(", ")")
+        attrs = self.attrs()
+        self.expect("{")
+        return Function(name, self.contents(params, "return"), attrs)
+
+    def params(self, owner: Op | None, opener: str, closer: str) -> list[tuple[str, Value]]:
+        def param() -> tuple[str, Type]:
+            name = self.new_name()
+            self.expect(":")
+            return name, self.type()
+
+        declared = enumerate(self.enclosed(opener, param, closer))
+        return [(name, Value(type, owner, i, True)) for i, (name, type) in declared]
+
+    def contents(self, params: list[tuple[str, Value]], terminator: str) -> Region:
+        self.descend()
+        outer = len(self.visible)
+        self.define(params)
+        ops = []
+        while self.token not in ("}", terminator):
+            ops.append(self.op())
+        yields = self.several(self.use) if self.accept(terminator) and self.token != "}" else []
+        self.expect("}")
+        while len(self.visible) > outer:
+            self.visible.popitem()
+        self.depth -= 1
+        return Region([value for _, value in params], ops, yields)
+
+    def op(self) -> Op:
+        names = []
+        if self.token.startswith("%"):
+            names = self.several(self.new_name)
+            self.expect("=")
+        place = self.here()
+        axiom = self.axioms.get(self.token)
+        if axiom is None:
+            self.fail("the name of an op", suggest(self.token, self.axioms))
+        self.advance()
+        operands, attrs = self.enclosed("(", self.use, ")"), self.attrs()
+        declared = tuple(self.several(self.type)) if self.accept(":") else None
+        rule = axiom.type_rule.__code__
+        if declared and "type" in rule.co_varnames[: rule.co_argcount + rule.co_kwonlyargcount]:
+            attrs["type"] = declared[0]
+        op = Op(axiom, tuple(operands), attrs, place)
+        regions = []
+        while self.accept("{"):
+            regions.append(self.contents(self.params(op, "|", "|"), "yield"))
+        op.seal(tuple(regions), axiom.result_types(op, tuple(regions)))
+        found = types_of(op.results)
+        if declared not in (None, found):
+            raise IRError(f"{axiom.name} gives {list(found)}, not {list(declared or ())}", place)
+        if len(names) != len(found):
+            raise IRError(f"{axiom.name} has {len(found)} results, not {len(names)}", place)
+        self.define(list(zip(names, op.results, strict=True)))
+        return op
+
+    def define(self, named: list[tuple[str, Value]]) -> None:
+        for name, value in named:
+            if self.visible.setdefault(name, value) is not value:
+                raise IRError(f"{name} is defined twice", value.op and value.op.location)
+
+    def new_name(self) -> str:
+        if not self.token.startswith("%") or len(self.token) == 1 or self.token in self.visible:
+            self.fail("the name of a new value")
+        return self.advance()
+
+    def use(self) -> Value:
+        if self.token not in self.visible:
+            self.fail("a value that is defined here")
+        return self.visible[self.advance()]
+
+    def word(self, wanted: str) -> str:
+        if not self.token.replace(".", "_").isidentifier():
+            self.fail(wanted)
+        return self.advance()
+
+    def attrs(self) -> dict[str, Any]:
+        attrs: dict[str, Any] = {}
+
+        def attr() -> None:
+            if self.token in attrs or self.token in ("regions", "type"):
+                self.fail("an attribute that is not set yet")
+            name = self.word("the name of an attribute")
+            self.expect("=")
+            attrs[name] = self.literal()
+
+        self.enclosed("[", attr, "]")
+        return attrs
+
+    def literal(self) -> Any:
+        token = self.token
+        if token == "[":
+            return tuple(self.enclosed("[", self.literal, "]"))
+        if token in _WORDS:
+            return _WORDS[self.advance()]
+        try:
+            if token.startswith('"'):
+                value = json.loads(token, strict=False)
+            elif token in _WORDS_FOR_FLOATS or token.lstrip("-")[:1].isdigit():
+                value = int(token) if token.lstrip("-").isdigit() else float(token)
+            else:
+                return self.type()
+        except ValueError:
+            self.fail("a well-formed string or number")
+        self.advance()
+        return value
+
+    def type(self) -> Type:
+        place, known = self.here(), self.types.get(self.token)
+        if known is None:
+            self.fail("a type", suggest(self.token, self.types))
+        name = self.advance()
+        if isinstance(known, Type):
+            return known
+        parameters = self.enclosed("<", self.literal, ">")
+        try:
+            made: Type = known(*parameters)
+        except (IRError, TypeError) as error:
+            cause = error.cause if isinstance(error, IRError) else "wrong parameters"
+            raise IRError(f"type {name}: {cause}", place) from None
+        return made

@@ -1,0 +1,124 @@
+"""Rebuild IR through the builder, replacing the ops that rules match and reusing the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from stepwell.axiom import Axiom, Replacement
+from stepwell.builder import Body, Builder, active, as_values
+from stepwell.ir import Function, Op, Region, Value, types_of, without_tokens
+from stepwell.types import Type
+
+
+class Rule(NamedTuple):
+    """`apply(rewriter, op)` gets the old op, and builds what replaces it or declines with None."""
+
+    axioms: tuple[Axiom, ...]
+    apply: Callable[[Any, Op], Replacement]
+
+
+def rule(*axioms: Axiom) -> Callable[[Callable[[Any, Op], Replacement]], Rule]:
+    return lambda apply: Rule(axioms, apply)
+
+
+class Rewriter:
+    """Maps old values to new ones as it copies ops. A value that is not mapped stands for itself.
+
+    Subclasses change types by overriding `convert`. A type may become several, and a value of it
+    then maps to a tuple, which spreads wherever the value was an operand, parameter or yield.
+    """
+
+    def __init__(self, rules: Iterable[Rule] = (), values: Mapping[Value, Any] | None = None):
+        self.values: dict[Value, Any] = dict(values or {})
+        self.rules: dict[Axiom, list[Rule]] = {}
+        for each in rules:
+            for axiom in each.axioms:
+                self.rules.setdefault(axiom, []).append(each)
+        # An op may be reused only when its function is rebuilt, since each is then visited once.
+        self.reuses = False
+
+    def convert(self, type: Type) -> Sequence[Type]:
+        return (type,)
+
+    def __getitem__(self, old: Value) -> Any:
+        return self.values.get(old, old)
+
+    def all(self, old: Iterable[Value]) -> tuple[Value, ...]:
+        new: list[Value] = []
+        for value in old:
+            found = self.values.get(value, value)
+            if type(found) is tuple:
+                new += found
+            else:
+                new.append(found)
+        return tuple(new)
+
+    def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
+        if len(old) == len(new):
+            for before, after in zip(old, new, strict=True):
+                if before is not after:
+                    self.values[before] = after
+            return
+        rest = iter(new)
+        for value in old:
+            parts = tuple(next(rest) for _ in self.convert(value.type))
+            self.values[value] = parts[0] if len(parts) == 1 else parts
+
+    def converted(self, values: Iterable[Value]) -> list[Type]:
+        return [type for value in values for type in self.convert(value.type)]
+
+    def function(self, old: Function, reuse: bool = True, **attrs: Any) -> Function:
+        """The rewritten function, with `attrs` added to its own.
+
+        Without `reuse`, ops that no rule touches are rebuilt too, and so are normalized afresh.
+        """
+        types = tuple(self.converted(old.body.params))
+        params: Sequence[Value] = old.body.params
+        if types != types_of(params):
+            params = [Value(type, None, i, True) for i, type in enumerate(types)]
+        self.reuses = reuse
+        with Builder(params) as builder:
+            body = builder.top.close(self.inline(old.body, *params))
+        return Function(old.name, body, {**old.attrs, **attrs})
+
+    def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        """Copy a region's ops to where the builder is, and return what it yields."""
+        self.bind(region.params, args)
+        for op in region.ops:
+            self.visit(op)
+        return self.all(region.yields)
+
+    def visit(self, op: Op) -> None:
+        active().location = op.location
+        for each in self.rules.get(op.axiom, ()):
+            if (results := each.apply(self, op)) is not None:
+                break
+        else:
+            results = active().place(op, False) if self.is_untouched(op) else self.clone(op)
+        self.bind(op.results, as_values(results))
+
+    def is_untouched(self, op: Op) -> bool:
+        return (
+            self.reuses
+            and self.values.keys().isdisjoint(op.uses)
+            and all(region.axioms.isdisjoint(self.rules) for region in op.regions)
+            and all(self.convert(value.type) == (value.type,) for value in op.results)
+        )
+
+    def clone(self, op: Op, **attrs: Any) -> tuple[Value, ...]:
+        """The same op on the new operands, with `attrs` added to its own."""
+        bodies = [self.body(region) for region in op.regions]
+        if "results" in op.attrs:  # calls state their result types
+            attrs["results"] = tuple(self.converted(without_tokens(op.results)))
+        merged = {**op.attrs, **attrs} if attrs else op.attrs
+        return active().emit(op.axiom, self.all(op.operands), merged, bodies)
+
+    def body(self, region: Region) -> Body:
+        return Body(self.converted(region.params), partial(self.inline, region))
+
+
+def inline(region: Region, *args: Value) -> Sequence[Value]:
+    """Apply a region to arguments, by copying its ops to where the builder is."""
+    return Rewriter().inline(region, *args)

@@ -1,0 +1,126 @@
+"""Polynomials over index values: the canonical form in which indices are compared and reasoned on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from stepwell import Value
+
+Monomial = tuple[Value, ...]
+"""A product of atoms, oldest first. An atom is an index that is not itself a sum or a product."""
+
+
+def _product(atoms: Iterable[Value]) -> Monomial:
+    return tuple(sorted(atoms, key=lambda atom: atom.serial))
+
+
+class Form:
+    """A sum of monomials with non-zero integer coefficients. The empty monomial is the constant."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def of(number: Form | int) -> Form:
+        return number if isinstance(number, Form) else Form({(): number} if number else {})
+
+    @staticmethod
+    def atom(value: Value) -> Form:
+        return Form({(value,): 1})
+
+    @property
+    def offset(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def constant(self) -> int | None:
+        return self.offset if len(self.terms) == (() in self.terms) else None
+
+    @property
+    def atoms(self) -> set[Value]:
+        return {atom for monomial in self.terms for atom in monomial}
+
+    def __add__(self, other: Form | int) -> Form:
+        terms = dict(self.terms)
+        for monomial, coefficient in Form.of(other).terms.items():
+            if total := terms.get(monomial, 0) + coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Form(terms)
+
+    def __sub__(self, other: Form | int) -> Form:
+        return self + other * -1
+
+    def __neg__(self) -> Form:
+        return self * -1
+
+    def __mul__(self, other: Form | int) -> Form:
+        if isinstance(other, int):
+            return Form({monomial: c * other for monomial, c in self.terms.items() if other})
+        total = Form({})
+        for theirs, scale in other.terms.items():
+            total += Form({_product(ours + theirs): c * scale for ours, c in self.terms.items()})
+        return total
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Form | int) and self.terms == Form.of(other).terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def split(self, atom: Value) -> tuple[Form, Form]:
+        """(factor, rest) such that self = atom * factor + rest, and rest does not hold the atom."""
+        factor, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if atom in monomial:
+                at = monomial.index(atom)
+                factor[monomial[:at] + monomial[at + 1 :]] = coefficient
+            else:
+                rest[monomial] = coefficient
+        return Form(factor), Form(rest)
+
+    def substitute(self, replacements: Mapping[Value, Form]) -> Form:
+        total = Form({})
+        for monomial, coefficient in self.terms.items():
+            term = Form({tuple(a for a in monomial if a not in replacements): coefficient})
+            for atom in monomial:
+                if atom in replacements:
+                    term *= replacements[atom]
+            total += term
+        return total
+
+    def divide(self, divisor: Form) -> tuple[Form, Form]:
+        """(quotient, rest) such that self = quotient * divisor + rest, by exact terms alone.
+
+        A constant divisor also takes its share of the constant term, rounding down.
+        """
+        if (number := divisor.constant) is not None:
+            exact = {m: c // number for m, c in self.terms.items() if not m or c % number == 0}
+            quotient = Form({m: c for m, c in exact.items() if c})
+            return quotient, self - quotient * number
+        lead, scale = max(divisor.terms.items(), key=lambda term: _rank(term[0]))
+        quotient, rest = Form({}), self
+        while True:
+            part = rest
+            for atom in lead:
+                part, _ = part.split(atom)
+            part = Form({m: c // scale for m, c in part.terms.items() if c % scale == 0})
+            if not part.terms:
+                return quotient, rest
+            quotient, rest = quotient + part, rest - part * divisor
+
+    def ordered(self) -> list[tuple[Monomial, int]]:
+        """The terms but the constant, those of old atoms first, so that outer loops' parts lead."""
+        terms = [term for term in self.terms.items() if term[0]]
+        return sorted(terms, key=lambda term: [atom.serial for atom in reversed(term[0])])
+
+    def __repr__(self) -> str:
+        names = ("*".join([str(c), *(f"#{a.serial}" for a in m)]) for m, c in self.terms.items())
+        return " + ".join(names) or "0"
+
+
+def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [atom.serial for atom in reversed(monomial)]

@@ -1,0 +1,126 @@
+"""Range analysis: what is known of an index from the ops that define it.
+
+Facts are structural, so they hold wherever the value exists. They treat indices as integers that
+do not wrap: whoever builds index arithmetic that might leave 64 bits must check that first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from stepwell import Interface, Op, Value
+from stepwell_affine.forms import Form
+
+LEAST, GREATEST = -(2**63), 2**63 - 1
+MAX_EXTENT = 2**56
+"""No array in memory is longer along one axis."""
+
+_PROOF_STEPS = 200
+
+
+class Bounds(NamedTuple):
+    """`scale * value` is at least each of `lower` and at most each of `upper`, and the value
+    equals one of `cases` if there are any."""
+
+    lower: Sequence[Form | int] = ()
+    upper: Sequence[Form | int] = ()
+    scale: int = 1
+    cases: Sequence[Form] = ()
+
+
+EXPANDS: Interface[Callable[[Op], Form]] = Interface("The polynomial that an op computes.")
+BOUNDS: Interface[Callable[[Op, Value], Bounds]] = Interface(
+    "What is known of an index that is a result of this op, or a parameter of its region."
+)
+
+
+class _Facts:
+    def __init__(self, value: Value) -> None:
+        op = value.op
+        expand = EXPANDS.get(op.axiom) if op and not value.is_param else None
+        self.form = expand(op) if op and expand else Form.atom(value)
+        known = BOUNDS.get(op.axiom) if op else None
+        self.bounds = known(op, value) if op and known else Bounds()
+
+    @cached_property
+    def interval(self) -> tuple[int, int]:
+        lower, upper, scale, cases = self.bounds
+        least = [-(-interval(Form.of(bound))[0] // scale) for bound in lower]
+        greatest = [interval(Form.of(bound))[1] // scale for bound in upper]
+        if cases:
+            least.append(min(interval(case)[0] for case in cases))
+            greatest.append(max(interval(case)[1] for case in cases))
+        return max([LEAST, *least]), min([GREATEST, *greatest])
+
+
+def _facts(value: Value) -> _Facts:
+    """Derived oldest first with an explicit stack, since a chain of indices may be long."""
+    pending = [value]
+    while value.memo is None:
+        last = pending[-1]
+        inputs = last.op.operands if last.op else ()
+        if unknown := [v for v in inputs if v.type is value.type and v.memo is None]:
+            pending += unknown
+        elif pending.pop().memo is None:
+            last.memo = _Facts(last)
+            _ = last.memo.interval
+    facts: _Facts = value.memo
+    return facts
+
+
+def form(index: Value | Form | int) -> Form:
+    if not isinstance(index, Value):
+        return Form.of(index)
+    return (index.memo or _facts(index)).form
+
+
+def interval(index: Value | Form) -> tuple[int, int]:
+    """Constants between which the index lies."""
+    least = greatest = 0
+    for monomial, coefficient in form(index).terms.items():
+        low = high = coefficient
+        for atom in monomial:
+            a, b = _facts(atom).interval
+            corners = (low * a, low * b, high * a, high * b)
+            low, high = min(corners), max(corners)
+        least, greatest = least + low, greatest + high
+    return least, greatest
+
+
+def at_most(small: Value | Form | int, large: Value | Form | int) -> bool:
+    """Whether small <= large can be proved. False means only that it was not."""
+    return _Prover().nonnegative(form(large) - form(small))
+
+
+def less(small: Value | Form | int, large: Value | Form | int) -> bool:
+    return at_most(form(small) + 1, large)
+
+
+def differ(a: Value | Form | int, b: Value | Form | int) -> bool:
+    return less(a, b) or less(b, a)
+
+
+class _Prover:
+    """Replaces the youngest atom by its bounds until intervals settle the question."""
+
+    def __init__(self) -> None:
+        self.steps = _PROOF_STEPS
+
+    def nonnegative(self, claim: Form) -> bool:
+        least, greatest = interval(claim)
+        self.steps -= 1
+        if least >= 0 or greatest < 0 or self.steps < 0:
+            return least >= 0
+        atom = max(claim.atoms, key=lambda atom: atom.serial)
+        factor, rest = claim.split(atom)
+        facts = _facts(atom)
+        lower, upper, scale, cases = facts.bounds
+        rises = self.nonnegative(factor)
+        if rises or self.nonnegative(-factor):
+            for bound in lower if rises else upper:
+                # The claim is an integer, so a multiple of it that exceeds -scale is not negative.
+                if self.nonnegative(factor * bound + rest * scale + (scale - 1)):
+                    return True
+        return bool(cases) and all(self.nonnegative(factor * case + rest) for case in cases)

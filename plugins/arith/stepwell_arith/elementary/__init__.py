@@ -1,0 +1,1 @@
+"""exp, log, sin and the rest: their axioms, and routines that compute them in plain arithmetic."""

@@ -1,0 +1,64 @@
+"""Replace each elementary function by a call to a routine that is built once per type."""
+
+import functools
+from collections.abc import Callable
+
+from stepwell import (
+    Axiom,
+    Context,
+    Function,
+    Interface,
+    Op,
+    Phase,
+    Rewriter,
+    Rule,
+    Type,
+    Value,
+    axioms_in,
+    build_function,
+    types_of,
+)
+from stepwell.structure import call_function
+from stepwell_arith.elementary import axioms as elementary
+from stepwell_arith.types import element_of, lanes_of
+
+ROUTINES: Interface[Callable[..., Value]] = Interface(
+    "Builds a lane-wise op from simpler ones, given its operands, which are scalars or vectors."
+)
+
+
+@functools.cache
+def routine(axiom: Axiom, types: tuple[Type, ...]) -> tuple[Function, ...]:
+    """The function that computes an axiom on these types, then the routines that it calls."""
+    build = ROUTINES.get(axiom)
+    assert build
+    lanes = lanes_of(types[0])
+    name = f"{axiom.name}.{element_of(types[0])}" + (f"x{lanes}" if lanes else "")
+    return _expand(build_function(name, types, build, inline=True))
+
+
+def _expand(function: Function, *rules: Rule) -> tuple[Function, ...]:
+    needed: list[Function] = []
+
+    def call_routine(rewriter: Rewriter, op: Op) -> tuple[Value, ...]:
+        functions = routine(op.axiom, types_of(op.operands))
+        needed.extend(functions)
+        return call_function(functions[0], *rewriter.all(op.operands))
+
+    axioms = tuple(axiom for axiom in function.body.axioms if axiom in ROUTINES)
+    if axioms or rules:
+        function = Rewriter([*rules, Rule(axioms, call_routine)]).function(function)
+    return (function, *needed)
+
+
+def _run(function: Function, context: Context) -> tuple[Function, ...]:
+    return _expand(function, *context.rules)
+
+
+EXPAND_MATH = Phase(
+    "arith.expand_math",
+    "Replace elementary functions by inline routines in plain arithmetic.",
+    _run,
+    after=["schedule.expand", "affine.lower_for"],
+    removes=[axiom.name for axiom in axioms_in(elementary)],
+)

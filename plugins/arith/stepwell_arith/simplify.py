@@ -1,0 +1,98 @@
+"""Normalizers. Each keeps every bit of the result, for NaN, infinity and -0.0 too."""
+
+import math
+
+from stepwell import Axiom, Op, Region, Replacement, Value, inline
+from stepwell.structure import if_
+from stepwell_arith import axioms as arith
+from stepwell_arith.types import kind_of, size_of
+
+_MOST_SPECULATED_COST = 4
+
+
+def _drop_identity(axiom: Axiom, identity: int, commutes: bool, kinds: str = "biu") -> None:
+    @axiom.normalizer
+    def drop_identity(op: Op) -> Replacement:
+        x, y = op.operands
+        if y.constant == identity and kind_of(x.type) in kinds:
+            return x
+        return y if commutes and x.constant == identity and kind_of(x.type) in kinds else None
+
+
+for _axiom in (arith.add, arith.or_, arith.xor):
+    _drop_identity(_axiom, 0, commutes=True)
+for _axiom in (arith.sub, arith.shl, arith.shr):
+    _drop_identity(_axiom, 0, commutes=False)
+_drop_identity(arith.mul, 1, commutes=True, kinds="iuf")
+_drop_identity(arith.and_, 1, commutes=True, kinds="b")
+_drop_identity(arith.floordiv, 1, commutes=False)
+
+
+@arith.and_.normalizer
+@arith.or_.normalizer
+def absorb(op: Op) -> Replacement:
+    x, y = op.operands
+    absorbing = op.axiom is arith.or_
+    return x if x is y or x.constant is absorbing else y if y.constant is absorbing else None
+
+
+@arith.not_.normalizer
+@arith.neg.normalizer
+def cancel_involution(op: Op) -> Replacement:
+    inner = op.operands[0].made_by(op.axiom)
+    return inner.operands[0] if inner else None
+
+
+@arith.div.normalizer
+def multiply_by_exact_reciprocal(op: Op) -> Replacement:
+    x, y = op.operands
+    fraction, exponent = math.frexp(y.constant or 0)
+    if abs(fraction) != 0.5 or abs(exponent) > 100:
+        return None
+    return arith.mul(x, arith.constant(1 / y.constant, y.type))
+
+
+@arith.cast.normalizer
+@arith.bitcast.normalizer
+def drop_conversion_to_same_type(op: Op) -> Replacement:
+    return op.operands[0] if op.operands[0].type is op.result.type else None
+
+
+@arith.cast.normalizer
+def undo_widening(op: Op) -> Replacement:
+    inner = op.operands[0].made_by(arith.cast)
+    if inner is None or inner.operands[0].type is not op.result.type:
+        return None
+    narrow, wide = op.result.type, inner.result.type
+    keeps = kind_of(narrow) != "f" or kind_of(wide) == "f"
+    return inner.operands[0] if keeps and size_of(wide) > size_of(narrow) else None
+
+
+@arith.select.normalizer
+def select_known_side(op: Op) -> Replacement:
+    condition, x, y = op.operands
+    if x is y or condition.constant is not None:
+        return x if condition.constant else y
+    is_condition = x.constant is True and y.constant is False and x.type is condition.type
+    return condition if is_condition else None
+
+
+@arith.accumulate.normalizer
+def accumulate_product(op: Op) -> Replacement:
+    total, term = op.operands
+    product = term.made_by(arith.mul)
+    return arith.mul_add(*product.operands, total) if product else None
+
+
+@if_.normalizer
+def select_between_cheap_branches(op: Op) -> Replacement:
+    """if c { cheap } else { cheap }  =>  both, then a select"""
+    if not all(map(_is_cheap, op.regions)) or any(kind_of(v.type) == "?" for v in op.results):
+        return None
+    sides: list[list[Value]] = [list(inline(region)) for region in op.regions]
+    return [arith.select(op.operands[0], x, y) for x, y in zip(*sides, strict=True)]
+
+
+def _is_cheap(region: Region) -> bool:
+    costs = (arith.LANEWISE.get(op.axiom, math.inf) for op in region.ops)
+    return sum(costs) <= _MOST_SPECULATED_COST

@@ -1,0 +1,1 @@
+"""This plugin contributes only its backend, which has an entry point of its own."""

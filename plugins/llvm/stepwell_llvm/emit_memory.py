@@ -1,0 +1,160 @@
+"""Emitters for memory. A bool takes a byte there, as in NumPy."""
+
+from typing import Any
+
+from stepwell import Op, Type, Value, rule
+from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, size_of, with_element
+from stepwell_llvm import axioms as machine
+from stepwell_llvm.emit_arith import counting, shuffled, splatted
+from stepwell_llvm.emitter import OUT_OF_MEMORY, Emitter, llvm_type, real, suffix
+from stepwell_mem import axioms as mem
+
+
+def _stored(type: Type) -> Any:
+    return with_element(type, U8) if kind_of(type) == "b" else type
+
+
+def _pointee(pointer: Value) -> str:
+    text = llvm_type(_stored(pointer.type.element))
+    for extent in reversed(pointer.type.shape):
+        text = f"[{extent} x {text}]"
+    return text
+
+
+def _size(pointer: Value) -> str:
+    return f"ptrtoint (ptr getelementptr ({_pointee(pointer)}, ptr null, i64 1) to i64)"
+
+
+def _alignment(type: Type) -> int:
+    return 8 if isinstance(type, mem.PointerType) else size_of(type)
+
+
+@rule(mem.alloc)
+def emit_alloc(out: Emitter, op: Op) -> Any:
+    args = ("ptr %call", out.typed(op.operands[0]), f"i64 {_size(op.result)}")
+    block = out.call("noalias align 64 ptr", "stepwell_allocate", *args)
+    out.exit_unless(out.value(f"icmp ne ptr {block}, null"), str(OUT_OF_MEMORY))
+    return block
+
+
+@rule(mem.free)
+def emit_free(out: Emitter, op: Op) -> Any:
+    out.call("void", "stepwell_free", "ptr %call", out.typed(op.operands[0]))
+    return ()
+
+
+@rule(mem.slot)
+def emit_slot(out: Emitter, op: Op) -> Any:
+    return out.alloca(_pointee(op.result))
+
+
+@rule(mem.lea)
+def emit_lea(out: Emitter, op: Op) -> Any:
+    pointer, *indices = real(op.operands)
+    path = "i64 0, " * bool(pointer.type.shape) + out.typed(*indices)
+    return out.value(f"getelementptr {_pointee(pointer)}, {out.typed(pointer)}, {path}")
+
+
+@rule(mem.memcpy)
+def emit_memcpy(out: Emitter, op: Op) -> Any:
+    target, source, count = real(op.operands)
+    size = out.value(f"mul {out.typed(count)}, {_size(target)}")
+    args = (out.typed(target), out.typed(source), f"i64 {size}", "i1 false")
+    out.call("void", "llvm.memcpy.p0.p0.i64", *args)
+    return ()
+
+
+def _mask(out: Emitter, count: Value, type: VectorType) -> str:
+    """The typed mask of the first `count` lanes, compared at about the width of the data."""
+    element = f"i{max(8 * size_of(type), 16)}"
+    narrow = out[count] if element == "i64" else out.value(f"trunc {out.typed(count)} to {element}")
+    limit = splatted(out, narrow, element, type.lanes)
+    mask = out.value(
+        f"icmp slt <{type.lanes} x {element}> {counting(element, type.lanes)}, {limit}"
+    )
+    return f"<{type.lanes} x i1> {mask}"
+
+
+@rule(mem.load)
+def emit_load(out: Emitter, op: Op) -> Any:
+    pointer, *count = real(op.operands)
+    type = _stored(op.result.type)
+    name, source = llvm_type(type), f"{out.typed(pointer)}, align {_alignment(type)}"
+    if not count:
+        value = out.value(f"load {name}, {source}")
+    elif known := count[0].constant:
+        part = llvm_type(VectorType(type.element, known))
+        lanes = [min(lane, known - 1) for lane in range(type.lanes)]
+        value = shuffled(out, f"{part} {out.value(f'load {part}, {source}')}", lanes)
+    else:
+        args = (f"ptr align {_alignment(type)} {out[pointer]}", _mask(out, count[0], type))
+        symbol = f"llvm.masked.load.{suffix(type)}.p0"
+        value = out.call(name, symbol, *args, f"{name} zeroinitializer")
+    return (
+        value if type is op.result.type else out.value(f"icmp ne {name} {value}, zeroinitializer")
+    )
+
+
+@rule(mem.store)
+def emit_store(out: Emitter, op: Op) -> Any:
+    pointer, value, *count = real(op.operands)
+    type, data = _stored(value.type), out.typed(value)
+    target = f"{out.typed(pointer)}, align {_alignment(type)}"
+    if type is not value.type:
+        data = f"{llvm_type(type)} {out.value(f'zext {data} to {llvm_type(type)}')}"
+    if count and (known := count[0].constant) and lanes_of(type):
+        part = llvm_type(VectorType(type.element, known))
+        out.do(f"store {part} {shuffled(out, data, range(known))}, {target}")
+    elif count:
+        args = (data, f"ptr align {_alignment(type)} {out[pointer]}", _mask(out, count[0], type))
+        out.call("void", f"llvm.masked.store.{suffix(type)}.p0", *args)
+    else:
+        out.do(f"store {data}, {target}")
+    return ()
+
+
+def _at(out: Emitter, op: Op) -> str:
+    return "ptr " + out.value(f"inttoptr {out.typed(op.operands[0])} to ptr")
+
+
+@rule(machine.peek)
+def emit_peek(out: Emitter, op: Op) -> Any:
+    access = f"{llvm_type(op.result.type)}, {_at(out, op)}"
+    access = f"atomic {access} seq_cst" if op.attrs.get("atomic") else access
+    return out.value(f"load {access}, align {size_of(op.result.type)}")
+
+
+@rule(machine.poke)
+def emit_poke(out: Emitter, op: Op) -> Any:
+    value = op.operands[1]
+    access = f"{out.typed(value)}, {_at(out, op)}"
+    access = f"atomic {access} release" if op.attrs.get("release") else access
+    out.do(f"store {access}, align {size_of(value.type)}")
+    return ()
+
+
+@rule(machine.atomic)
+def emit_atomic(out: Emitter, op: Op) -> Any:
+    operands = f"{_at(out, op)}, {out.typed(op.operands[1])}"
+    return out.value(f"atomicrmw {op.attrs['operation']} {operands} seq_cst")
+
+
+@rule(machine.compare_and_swap)
+def emit_compare_and_swap(out: Emitter, op: Op) -> Any:
+    both = out.value(f"cmpxchg {_at(out, op)}, {out.typed(*op.operands[1:3])} seq_cst seq_cst")
+    return out.value(f"extractvalue {{i64, i1}} {both}, 0")
+
+
+@rule(machine.pause)
+def emit_pause(out: Emitter, op: Op) -> Any:
+    if out.triple.startswith("x86"):
+        out.call("void", "llvm.x86.sse2.pause")
+    elif out.triple.startswith(("aarch64", "arm64")):
+        out.call("void", "llvm.aarch64.isb", "i32 15")  # `yield` takes no time on most cores
+    return ()
+
+
+@rule(machine.scratch)
+def emit_scratch(out: Emitter, op: Op) -> Any:
+    words = out.alloca(f"[{op.attrs['words']} x i64]")
+    return out.value(f"ptrtoint ptr {words} to i64")

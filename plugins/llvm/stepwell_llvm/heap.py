@@ -1,0 +1,185 @@
+"""The allocator for temporaries and results.
+
+Large blocks are kept for reuse, up to a bound, since fresh pages cost more than most kernels.
+Each call from Python lists the blocks that it holds, so a failed check need not unwind.
+"""
+
+from __future__ import annotations
+
+import mmap
+from typing import Any
+
+from stepwell import Function, Value
+from stepwell.structure import MAX_CHECK_DETAILS, branch
+from stepwell_arith.axioms import minimum, overflows
+from stepwell_llvm.words import (
+    WORD,
+    c_function,
+    call,
+    do,
+    either,
+    give_up_unless,
+    immortal_bytes,
+    locked,
+    read,
+    set_word,
+    when,
+    while_,
+    write,
+)
+
+# A block's header lies just before its data.
+ALIGNMENT = 64
+NEXT, PREVIOUS, RAW, CAPACITY = -4 * WORD, -3 * WORD, -2 * WORD, -WORD
+
+# A call's record: the details of a failed check, a header that heads its ring of blocks, a lock.
+RING = (MAX_CHECK_DETAILS + 4) * WORD
+RING_LOCK = RING
+CALL_WORDS = RING // WORD + 1
+
+SMALLEST_KEPT = 64 << 10
+MOST_KEPT_BYTES = 256 << 20
+MOST_KEPT_BLOCKS = 32
+SMALLEST_WITH_HUGE_PAGES = 4 << 20  # as in NumPy
+
+
+def begin_call(record: Value) -> None:
+    write(record + (RING + NEXT), record + RING)
+    write(record + (RING + PREVIOUS), record + RING)
+    write(record + RING_LOCK, 0)
+
+
+def unlist(data: Value) -> None:
+    """Take a block off its call's ring."""
+    following, previous = read(data + NEXT), read(data + PREVIOUS)
+    write(previous + NEXT, following)
+    write(following + PREVIOUS, previous)
+
+
+class Heap:
+    """The process's cache of blocks, most recently used first, and the code that works on it."""
+
+    def __init__(self) -> None:
+        self.lock = immortal_bytes(2 * WORD)
+        self.first = self.lock + WORD
+
+    def forget(self) -> None:
+        """After a fork, which may have caught another thread in the middle of the list."""
+        set_word(self.first, 0)
+        set_word(self.lock, 0)
+
+    def functions(self) -> list[Function]:
+        plain = (self.take, self.give, self.allocate, self.free, self.end_call)
+        return [c_function(build) for build in (*plain, *self.numpy_allocator())]
+
+    def take(self, size: Value) -> Value:
+        give_up_unless((size >= 0) & (size < 1 << 60))
+        kept = either(size >= SMALLEST_KEPT, lambda: self._find(size), lambda: 0)
+        return either(kept.ne(0), lambda: kept, lambda: self._fresh(size))
+
+    def _find(self, size: Value) -> Value:
+        def misfits(link: Value) -> Value:
+            def too_small_or_large() -> Value:
+                spare = read(block + CAPACITY) - size
+                return (spare < 0) | (spare > size >> 2)
+
+            block = read(link)
+            return branch(block.ne(0), too_small_or_large, lambda: block.ne(0))[0]
+
+        def search() -> Value:
+            (link,) = while_(misfits, lambda link: read(link) + NEXT, self.first)
+            block = read(link)
+            when(block.ne(0), lambda: write(link, read(block + NEXT)))
+            return block
+
+        return locked(self.lock, search)[0]
+
+    def _fresh(self, size: Value) -> Value:
+        raw = call("malloc", size + 2 * ALIGNMENT)
+        give_up_unless(raw.ne(0))
+        data = (raw + (2 * ALIGNMENT - 1)) & -ALIGNMENT
+        if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+            page = raw & -mmap.PAGESIZE
+            is_huge = size >= SMALLEST_WITH_HUGE_PAGES
+            when(is_huge, lambda: do("madvise", page, data + size - page, advice))
+        write(data + RAW, raw)
+        write(data + CAPACITY, size)
+        return data
+
+    def give(self, data: Value) -> None:
+        def has_room(link: Value, blocks: Value, size: Value) -> Value:
+            block = read(link)
+            fits = lambda: size + read(block + CAPACITY) <= MOST_KEPT_BYTES  # noqa: E731
+            more = block.ne(0) & (blocks < MOST_KEPT_BLOCKS)
+            return branch(more, fits, lambda: more)[0]
+
+        def count(link: Value, blocks: Value, size: Value) -> list[Value]:
+            return [read(link) + NEXT, blocks + 1, size + read(read(link) + CAPACITY)]
+
+        def keep() -> Value:
+            write(data + NEXT, read(self.first))
+            write(self.first, data)
+            link, _, _ = while_(has_room, count, self.first, 0, 0)
+            surplus = read(link)
+            write(link, 0)
+            return surplus
+
+        def release(block: Value) -> Value:
+            following = read(block + NEXT)
+            do("free", read(block + RAW))
+            return following
+
+        size = read(data + CAPACITY)
+        write(data + NEXT, 0)
+        is_kept = (size >= SMALLEST_KEPT) & (size <= MOST_KEPT_BYTES)
+        surplus = either(is_kept, lambda: locked(self.lock, keep)[0], lambda: data)
+        while_(lambda block: block.ne(0), release, surplus)
+
+    def allocate(self, record: Value, count: Value, size: Value) -> Value:
+        def enlist() -> None:
+            following = read(record + (RING + NEXT))
+            write(data + NEXT, following)
+            write(data + PREVIOUS, record + RING)
+            write(following + PREVIOUS, data)
+            write(record + (RING + NEXT), data)
+
+        give_up_unless(~overflows(count, size, operation="mul"))
+        data = call("stepwell_take", count * size)
+        give_up_unless(data.ne(0))
+        locked(record + RING_LOCK, enlist)
+        return data
+
+    def free(self, record: Value, data: Value) -> None:
+        locked(record + RING_LOCK, lambda: unlist(data))
+        do("stepwell_give", data)
+
+    def end_call(self, record: Value) -> None:
+        first = record + (RING + NEXT)
+        while_(
+            lambda: read(first).ne(record + RING), lambda: do("stepwell_free", record, read(first))
+        )
+
+    def numpy_allocator(self) -> list[Any]:
+        """The four functions of a `PyDataMemAllocator`, through which a result owns its block."""
+
+        def numpy_malloc(context: Value, size: Value) -> Value:
+            return call("stepwell_take", size)
+
+        def numpy_calloc(context: Value, count: Value, size: Value) -> Value:
+            data = call("stepwell_take", count * size)
+            give_up_unless(data.ne(0))
+            return call("memset", data, 0, count * size)
+
+        def numpy_realloc(context: Value, old: Value, size: Value) -> Value:
+            def move() -> None:
+                do("memcpy", data, old, minimum(size, read(old + CAPACITY)))
+                do("stepwell_give", old)
+
+            data = call("stepwell_take", size)
+            when(data.ne(0) & old.ne(0), move)
+            return data
+
+        def numpy_free(context: Value, data: Value, size: Value) -> None:
+            when(data.ne(0), lambda: do("stepwell_give", data))
+
+        return [numpy_malloc, numpy_calloc, numpy_realloc, numpy_free]

@@ -1,0 +1,20 @@
+from types import ModuleType
+
+from stepwell import Axiom, Rule, axioms_in, hookimpl
+from stepwell_llvm import axioms, emit_arith, emit_memory, emit_structure, hooks
+
+
+@hookimpl
+def stepwell_hookspecs() -> ModuleType:
+    return hooks
+
+
+@hookimpl
+def stepwell_axioms() -> list[Axiom]:
+    return axioms_in(axioms)
+
+
+@hookimpl
+def stepwell_llvm_emitters() -> list[Rule]:
+    modules = (emit_structure, emit_arith, emit_memory)
+    return [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]

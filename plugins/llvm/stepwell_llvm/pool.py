@@ -1,0 +1,171 @@
+"""The thread pool. Workers are native threads that spin briefly for the next job, then sleep.
+
+Each thread has a range of tasks to start on, which keeps its data in its own cache from one job to
+the next. It then takes what others have not claimed, so a worker that is late stalls nobody. One
+job runs at a time: a caller that finds the pool busy runs its tasks itself.
+"""
+
+from __future__ import annotations
+
+import ctypes
+
+from stepwell import Function, Value
+from stepwell.structure import boolean, branch, repeat
+from stepwell_arith.axioms import minimum
+from stepwell_arith.operators import where
+from stepwell_arith.types import I64
+from stepwell_llvm import axioms as machine
+from stepwell_llvm.words import (
+    CACHE_LINE,
+    WORD,
+    Word,
+    atomic,
+    c_function,
+    do,
+    each_below,
+    either,
+    immortal_bytes,
+    read,
+    set_word,
+    when,
+    while_,
+    word,
+    write,
+)
+
+# The state word counts jobs in its high half, and the workers inside the job in its low bits.
+JOB, OPEN, INSIDE = 1 << 32, 1 << 31, (1 << 31) - 1
+
+# Each thread has one cache line for its range of tasks, and one for going to sleep.
+CURSOR, END, ASLEEP, BELL = 0, WORD, CACHE_LINE, CACHE_LINE + WORD
+
+SPINS_BEFORE_SLEEP = 10_000  # a pause takes 20 to 40 ns
+SPINS_BEFORE_YIELD = 2_000
+
+
+class Pool:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.size = 2 * CACHE_LINE * (threads + 1)
+        self.state = immortal_bytes(self.size)
+        self.task, self.call, self.args, self.team, self.status = (
+            self.state + WORD * field for field in range(1, 6)
+        )
+        self.busy = self.state + CACHE_LINE
+
+    def seat(self, thread: Word) -> Word:
+        return (thread + 1) * (2 * CACHE_LINE) + self.state
+
+    def start(self, serve: int) -> None:
+        """Start the workers at the address of `serve`: once, and again in a forked child."""
+        ctypes.memset(self.state, 0, self.size)
+        pointer, api = ctypes.c_void_p, ctypes.pythonapi
+        new_lock = ctypes.PYFUNCTYPE(pointer)(("PyThread_allocate_lock", api))
+        acquire = ctypes.PYFUNCTYPE(None, pointer, ctypes.c_int)(("PyThread_acquire_lock", api))
+        spawn = ctypes.PYFUNCTYPE(None, pointer, pointer)(("PyThread_start_new_thread", api))
+        for thread in range(1, self.threads):
+            seat, bell = self.seat(thread), new_lock()
+            assert isinstance(seat, int)
+            acquire(bell, 1)
+            set_word(seat + BELL, bell)
+            spawn(serve, thread)  # if it fails, the others take this thread's share
+
+    def functions(self) -> list[Function]:
+        return [c_function(build) for build in (self.parallel, self.work, self.serve)]
+
+    def parallel(self, call: Value, task: Value, args: Value, count: Value) -> Value:
+        """Run `task(call, args, i)` for each i below the count. Gives the status of a failure."""
+
+        def alone() -> Value:
+            def step(i: Value, status: Value) -> list[Value]:
+                return [i + 1, machine.invoke(task, call, args, i, results=(I64,))]
+
+            return while_(lambda i, status: (i < count) & status.eq(0), step, 0, 0)[1]
+
+        def together() -> Value:
+            team = minimum(count, word(self.threads))
+            for field, value in {self.task: task, self.call: call, self.args: args}.items():
+                write(field, value)
+            write(self.team, team)
+            write(self.status, 0)
+            each_below(team, lambda thread: self._deal(thread, team, count))
+            atomic("add", self.state, JOB + OPEN)
+            each_below(team, self._wake, start=1)
+            do("stepwell_work", 0)
+            atomic("and", self.state, ~OPEN)
+            while_(lambda _: (read(self.state, atomic=True) & INSIDE).ne(0), self._wait, 0)
+            status = read(self.status)
+            write(self.busy, 0, release=True)
+            return status
+
+        wants_help = (count > 1) & (self.threads > 1)
+        refused = either(wants_help, lambda: atomic("xchg", self.busy, 1), lambda: 1)
+        return either(refused.eq(0), together, alone)
+
+    def _deal(self, thread: Value, team: Value, count: Value) -> None:
+        write(self.seat(thread) + CURSOR, count * thread // team)
+        write(self.seat(thread) + END, count * (thread + 1) // team)
+
+    def _wake(self, thread: Value) -> None:
+        def ring() -> None:
+            was_asleep = atomic("xchg", seat + ASLEEP, 0).ne(0)
+            when(was_asleep, lambda: do("PyThread_release_lock", read(seat + BELL)))
+
+        seat = self.seat(thread)
+        when(read(seat + ASLEEP, atomic=True).ne(0), ring)
+
+    def _wait(self, spins: Value) -> Value:
+        branch(spins < SPINS_BEFORE_YIELD, machine.pause.emit, lambda: do("sched_yield"))
+        return spins + 1
+
+    def work(self, thread: Value) -> None:
+        task, call, args, team = map(read, (self.task, self.call, self.args, self.team))
+
+        def run(number: Value) -> None:
+            status = machine.invoke(task, call, args, number, results=(I64,))
+            when(status.ne(0), lambda: write(self.status, status))
+
+        def drain(owner: Value) -> None:
+            def claim() -> None:
+                number = atomic("add", seat + CURSOR, 1)
+                when(number < end, lambda: run(number))
+
+            seat = self.seat(where(owner < team, owner, owner - team))
+            end = read(seat + END)
+            while_(lambda: read(seat + CURSOR, atomic=True) < end, claim)
+
+        when(thread < team, lambda: each_below(thread + team, drain, start=thread))
+
+    def serve(self, thread: Value) -> None:
+        seat = self.seat(thread)
+
+        def is_new(state: Value, done: Value) -> Value:
+            return (state & OPEN).ne(0) & (state & -JOB).ne(done)
+
+        def sleep(done: Value) -> None:
+            atomic("xchg", seat + ASLEEP, 1)
+            # A job may have come before its caller could see the flag. If the caller has cleared
+            # the flag all the same, it rings, and the ring must be heard.
+            missed = is_new(read(self.state, atomic=True), done)
+            woke = either(missed, lambda: atomic("xchg", seat + ASLEEP, 0), lambda: 0)
+            when(woke.eq(0), lambda: do("PyThread_acquire_lock", read(seat + BELL), 1))
+
+        def poll(done: Value, spins: Value) -> list[Value]:
+            def help_out() -> Value:
+                do("stepwell_work", thread)
+                atomic("add", self.state, -1)
+                return state & -JOB
+
+            def join() -> list[Value]:
+                before = machine.compare_and_swap(word(self.state), state, state + 1)
+                return [either(before.eq(state), help_out, lambda: done), word(0)]
+
+            def idle() -> list[Value]:
+                is_tired = spins >= SPINS_BEFORE_SLEEP
+                branch(is_tired, lambda: sleep(done), machine.pause.emit)
+                return [done, where(is_tired, word(0), spins + 1)]
+
+            state = read(self.state, atomic=True)
+            return [boolean(True), *branch(is_new(state, done), join, idle)]
+
+        repeat([word(0), word(0)], poll)

@@ -1,0 +1,1 @@
+"""Pointers, memory, and the tokens that order access to it."""

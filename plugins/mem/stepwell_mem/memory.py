@@ -1,0 +1,43 @@
+"""The reference model of memory, which notices every access that native code must not make."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class MemoryFault(Exception):
+    """A program read or wrote outside a block, or used a block after freeing it."""
+
+
+class Block:
+    def __init__(self, cells: np.ndarray[Any, Any], on_heap: bool = False) -> None:
+        self.cells = cells
+        self.on_heap = on_heap
+        self.freed = False
+
+
+class Pointer(NamedTuple):
+    block: Block
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+
+    def window(self, count: int) -> np.ndarray[Any, Any]:
+        """The `count` cells from here on, as a view."""
+        cells = self.block.cells
+        if self.block.freed:
+            raise MemoryFault("a block is used after it was freed")
+        if count < 0 or (count and not 0 <= self.offset <= len(cells) - count):
+            raise MemoryFault(f"{count} cells at {self.offset} lie outside a block of {len(cells)}")
+        return cells[self.offset : self.offset + count]
+
+    def free(self) -> None:
+        if self.block.freed or self.offset or not self.block.on_heap:
+            raise MemoryFault("only the start of a heap block can be freed, and only once")
+        self.block.freed = True
+
+
+def uninitialized(count: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """Cells that will spoil any result that depends on them."""
+    return np.full(count, {"f": np.nan, "O": None}.get(dtype.kind, 85), dtype)
