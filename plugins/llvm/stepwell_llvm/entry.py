@@ -93,6 +93,7 @@ class EntryBuilder:
             give_up_unless(call("stepwell_guards_hold", id(guards), len(guards)).ne(0))
         status_slot = machine.scratch(words=1 + heap.CALL_WORDS)
         record, results = status_slot + WORD, machine.scratch(words=len(self.main.body.yields))
+        self.record = record
         heap.begin_call(record)
         thread = call("PyEval_SaveThread") if self._may_be_long() else None
         status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
@@ -173,7 +174,7 @@ class EntryBuilder:
             case ScalarResult(index, kind):
                 return _box_scalar(slots[index], kind, self.gives[index])
             case ArrayResult(index, order):
-                return _box_array(slots[index], self.gives[index], order)
+                return _box_array(self.record, slots[index], self.gives[index], order)
             case EitherResult(index, options):
 
                 def option(number: int) -> Value:
@@ -249,13 +250,14 @@ def _box_scalar(slot: Value, kind: type, port: Port) -> Value:
     return machine.invoke(*map(word, args), results=(I64,))
 
 
-def _box_array(slot: Value, port: Port, order: Sequence[int]) -> Value:
+def _box_array(record: Value, slot: Value, port: Port, order: Sequence[int]) -> Value:
     dtype, rank = np.dtype(port.dtype), len(order)
     unknown = (read(slot + position * WORD) for position in itertools.count(1))
     extents = [next(unknown) if n is None else word(n) for n in port.shape or ()]
-    _, *strides = _dense_strides(extents, dtype.itemsize)
+    size, *strides = _dense_strides(extents, dtype.itemsize)
     table = machine.scratch(words=2 * rank)
     for axis, extent, stride in zip(order, extents, strides, strict=True):
         write(table + axis * WORD, extent)
         write(table + (rank + axis) * WORD, stride)
-    return call("stepwell_new_array", read(slot), id(dtype), rank, table, table + rank * WORD)
+    data = call("stepwell_claim", record, read(slot), size)
+    return call("stepwell_new_array", data, id(dtype), rank, table, table + rank * WORD)

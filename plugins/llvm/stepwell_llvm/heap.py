@@ -69,7 +69,7 @@ class Heap:
         set_word(self.lock, 0)
 
     def functions(self) -> list[Function]:
-        plain = (self.take, self.give, self.allocate, self.free, self.end_call)
+        plain = (self.take, self.give, self.allocate, self.claim, self.free, self.end_call)
         return [c_function(build) for build in (*plain, *self.numpy_allocator())]
 
     def take(self, size: Value) -> Value:
@@ -148,6 +148,21 @@ class Heap:
         give_up_unless(data.ne(0))
         locked(record + RING_LOCK, enlist)
         return data
+
+    def claim(self, record: Value, data: Value, size: Value) -> Value:
+        """A block that a result may own: `data` if the call holds it, else a copy."""
+
+        def copy() -> Value:
+            block = call("stepwell_allocate", record, size, 1)
+            give_up_unless(block.ne(0))
+            return call("memcpy", block, data, size)
+
+        (found,) = while_(
+            lambda block: block.ne(record + RING) & block.ne(data),
+            lambda block: read(block + NEXT),
+            read(record + (RING + NEXT)),
+        )
+        return either(found.eq(data), lambda: data, copy)
 
     def free(self, record: Value, data: Value) -> None:
         locked(record + RING_LOCK, lambda: unlist(data))

@@ -137,6 +137,8 @@ class Objects:
     def new_array(
         self, data: Value, dtype: Value, rank: Value, extents: Value, strides: Value
     ) -> Value:
+        when(data.eq(0), lambda: do("PyErr_NoMemory"))
+        give_up_unless(data.ne(0))
         args: list[Any] = [id(np.ndarray), new_reference(dtype), rank, extents, strides, data]
         make = word(numpy_function(NEW_FROM_DESCR))
         array = machine.invoke(make, *map(word, [*args, WRITEABLE, 0]), results=(data.type,))
