@@ -222,7 +222,7 @@ def _unbox_array(given: Value, param: ArrayParam) -> tuple[list[Value], _Span]:
     ascending = tuple(range(len(order)))
     layout = {ascending[::-1]: objects.F_CONTIGUOUS, ascending: objects.C_CONTIGUOUS}.get(order, 0)
     flags = objects.ALIGNED | layout | objects.WRITEABLE * written
-    give_up_unless(call("stepwell_is_array", given, id(type(dtype)), len(shape), flags).ne(0))
+    give_up_unless(call("stepwell_is_array", given, id(dtype), len(shape), flags).ne(0))
     extents = [read(read(given + objects.EXTENTS) + axis * WORD) for axis in order]
     size, *strides = _dense_strides(extents, dtype.itemsize)
     for axis, extent, stride in zip(order, extents, strides, strict=True):

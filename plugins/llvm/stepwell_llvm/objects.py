@@ -1,7 +1,7 @@
 """Where CPython and NumPy keep things, and runtime functions that read and make their objects.
 
-The layouts are those of `PyArrayObject_fields`, `PyArray_Descr` and `PyDataMem_Handler` in NumPy
-2's `ndarraytypes.h`. `verify_layouts` compares them with live objects before any is relied on.
+The layouts are those of `PyArrayObject_fields` and `PyDataMem_Handler` in NumPy 2's
+`ndarraytypes.h`. `verify_layouts` compares them with live objects before any is relied on.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from stepwell import CompileError, Function, Value
 from stepwell.convention import ABSENT
 from stepwell_arith.operators import convert, where
-from stepwell_arith.types import I32, U8
+from stepwell_arith.types import I32
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.heap import unlist
 from stepwell_llvm.words import (
@@ -43,9 +43,8 @@ ITEMS = tuple.__basicsize__
 DATA, RANK, EXTENTS, STRIDES, _BASE, DTYPE, FLAGS, _, _, HANDLER = range(
     HEAD, HEAD + 10 * WORD, WORD
 )
-BYTE_ORDER = HEAD + WORD + 2
-SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 C_CONTIGUOUS, F_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
+PY_EQ = 2
 NEW_FROM_DESCR, NEW_SCALAR = 94, 60  # rows of NumPy's table of C functions
 
 
@@ -124,14 +123,15 @@ class Objects:
         each_below(count, test)
         return word(1)
 
-    def is_array(self, given: Value, dtype_class: Value, rank: Value, flags: Value) -> Value:
+    def is_array(self, given: Value, dtype: Value, rank: Value, flags: Value) -> Value:
         give_up_unless(read(given + TYPE).eq(id(np.ndarray)))
-        dtype = read(given + DTYPE)
-        is_native = read(dtype + BYTE_ORDER, U8).ne(SWAPPED)
-        give_up_unless(read(dtype + TYPE).eq(dtype_class) & is_native)
         give_up_unless(
             read(given + RANK, I32).eq(rank) & (read(given + FLAGS, I32) & flags).eq(flags)
         )
+        # Nearly always the same object. But `long` and `long long`, for one, are equal too.
+        found = read(given + DTYPE)
+        compare = lambda: call("PyObject_RichCompareBool", found, dtype, PY_EQ)  # noqa: E731
+        give_up_unless(convert(either(found.eq(dtype), lambda: 1, compare), I32).eq(1))
         return word(1)
 
     def new_array(
