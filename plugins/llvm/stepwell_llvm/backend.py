@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from stepwell import Axiom, Backend, Module
+from stepwell import Axiom, Backend, CompileError, ConfigError, Module
 from stepwell.backend import Entry, Linker
 from stepwell.convention import Convention
+from stepwell.structure import extern
 from stepwell_affine.loops import spawn
 from stepwell_llvm import runtime
 from stepwell_llvm.emitter import Emitter
@@ -34,9 +35,21 @@ _new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+def _require_externs(module: Module, defined: set[str]) -> None:
+    """The linker's own complaint does not say which symbol is missing."""
+    for op in module.walk() if extern in module.axioms else ():
+        if op.axiom is extern and (name := op.attrs["symbol"]) not in defined:
+            try:
+                ctypes.pythonapi[name]
+            except (AttributeError, TypeError, ValueError):
+                raise CompileError(f"the process has no C function {name!r}", op.location) from None
+
+
 class LlvmBackend(Backend):
     def __init__(self, registry: Registry) -> None:
         super().__init__(registry)
+        if not hasattr(registry.hook, "stepwell_llvm_emitters"):
+            raise ConfigError("the llvm backend needs the llvm plugin, which is disabled")
         self.machine = host()
         self.target = self.machine.target
         self.rules = [rule for rules in registry.hook.stepwell_llvm_emitters() for rule in rules]
@@ -49,9 +62,12 @@ class LlvmBackend(Backend):
         return Emitter(module, self.rules, self.machine.triple).text()
 
     def load(self, module: Module, convention: Convention) -> Linker:
+        if module.main.attrs.get("c"):
+            raise CompileError(f"@{module.main.name} is a C function, which Python cannot enter")
         emitter = Emitter(module, self.rules, self.machine.triple)
-        code = self.machine.object_code(emitter.text())
         imports = runtime.symbols(threaded=spawn in module.axioms)
+        _require_externs(module, {*imports, *emitter.symbols.values()})
+        code = self.machine.object_code(emitter.text())
         symbol = emitter.symbols[module.main.name]
         entry = EntryBuilder(module.main, symbol, convention, emitter.failures)
         library = link([code, runtime.object_code(entry.functions())], [ENTRY], imports)

@@ -70,8 +70,10 @@ def _call(out: Emitter, name: str, args: str) -> list[str]:
         return [out.value(f"extractvalue {returns} {whole}, {i}") for i in range(len(results))]
     if out.function.attrs.get("c"):
         raise CompileError(f"a C function cannot call @{name}, which may fail")
+    # A plain caller has no record. Its callee is the first function, pure, and needs none.
+    caller = "ptr null" if out.is_plain(out.function) else "ptr %call"
     record = out.record(results)
-    out.pass_on_failure(out.invoke("i64", symbol, f"ptr %call, ptr {record}, {args}".rstrip(", ")))
+    out.pass_on_failure(out.invoke("i64", symbol, f"{caller}, ptr {record}, {args}".rstrip(", ")))
     return out.read_record(record, results)
 
 

@@ -50,7 +50,7 @@ def quoted(symbol: str) -> str:
     """A global's name, whatever characters it holds."""
     if re.fullmatch(r"[A-Za-z_][\w.]*", symbol, re.ASCII):
         return f"@{symbol}"
-    return '@"' + "".join(f"\\{byte:02x}" for byte in symbol.encode()) + '"'
+    return '@"' + "".join(f"\\{byte:02x}" for byte in symbol.encode(errors="replace")) + '"'
 
 
 def real(values: Iterable[Value]) -> list[Value]:

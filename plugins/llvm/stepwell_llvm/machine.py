@@ -50,7 +50,10 @@ class Machine:
             return module
 
     def _parse(self, text: str) -> Any:
-        module = llvm.parse_assembly(text, llvm.create_context())
+        try:
+            module = llvm.parse_assembly(text, llvm.create_context())
+        except RuntimeError as error:
+            raise CompileError(f"LLVM rejects the emitted code: {error}") from None
         module.data_layout = str(self._tuned.target_data)
         return module
 
