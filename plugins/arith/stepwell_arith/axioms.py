@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import BOOL, Axiom, Interface, Op, Replacement, Type, Value, require
+from stepwell import BOOL, Axiom, Interface, Op, Replacement, Type, Value, axiom, require
 from stepwell.structure import const
 from stepwell_arith.types import (
     VectorType,
@@ -306,6 +306,16 @@ def overflows(x: Type, y: Type, *, operation: str) -> Type:
     """Whether "add", "sub" or "mul" of the operands wraps."""
     require(operation in ("add", "sub", "mul"), "`operation` must be add, sub or mul")
     return with_element(alike("iu", x, y), BOOL)
+
+
+@axiom("arith.unlikely", total=True, semantics=lambda condition: condition)
+def unlikely(condition: Type) -> Type:
+    """The same bool, with the hint that a branch on it is seldom taken."""
+    require(condition is BOOL, "it works on one bool")
+    return BOOL
+
+
+unlikely.normalizer(fold_constants)
 
 
 def require_vector(type: Type) -> VectorType:

@@ -1,7 +1,7 @@
 """Replace each elementary function by a call to a routine that is built once per type."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from stepwell import (
     Axiom,
@@ -18,13 +18,16 @@ from stepwell import (
     build_function,
     types_of,
 )
+from stepwell.builder import Yields
 from stepwell.structure import call_function
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.types import element_of, lanes_of
 
-ROUTINES: Interface[Callable[..., Value]] = Interface(
+ROUTINES: Interface[Callable[..., Yields]] = Interface(
     "Builds a lane-wise op from simpler ones, given its operands, which are scalars or vectors."
 )
+
+_SUBROUTINES: set[Axiom] = set()
 
 
 @functools.cache
@@ -34,7 +37,19 @@ def routine(axiom: Axiom, types: tuple[Type, ...]) -> tuple[Function, ...]:
     assert build
     lanes = lanes_of(types[0])
     name = f"{axiom.name}.{element_of(types[0])}" + (f"x{lanes}" if lanes else "")
-    return _expand(build_function(name, types, build, inline=True))
+    return _expand(build_function(name, types, build, inline=axiom not in _SUBROUTINES))
+
+
+def subroutine(name: str) -> Callable[[Callable[..., Yields]], Callable[..., Sequence[Value]]]:
+    """Make the decorated part of a routine a function that its callers share, not inline code."""
+
+    def define(build: Callable[..., Yields]) -> Callable[..., Sequence[Value]]:
+        made: Axiom = Axiom(name, lambda *types: types_of(routine(made, types)[0].body.yields))
+        ROUTINES.implement(made)(build)
+        _SUBROUTINES.add(made)
+        return made.emit
+
+    return define
 
 
 def _expand(function: Function, *rules: Rule) -> tuple[Function, ...]:

@@ -1,6 +1,7 @@
 from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
 from stepwell_arith import axioms, vectors
 from stepwell_arith.elementary import axioms as elementary
+from stepwell_arith.elementary import routines  # noqa: F401  (they register on import)
 from stepwell_arith.expand_math import EXPAND_MATH
 from stepwell_arith.types import NUMBERS, VectorType
 

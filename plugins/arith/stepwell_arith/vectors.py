@@ -48,7 +48,7 @@ def extract_known_lane(op: Op) -> Replacement:
     if vector.constant is not None:
         return constant(vector.constant, op.result.type)
     if packed := vector.made_by(pack):
-        return packed.operands[op.attrs["lane"]]
+        return packed.operands[int(op.attrs["lane"])]
     return source.operands[0] if (source := vector.made_by(splat)) else None
 
 

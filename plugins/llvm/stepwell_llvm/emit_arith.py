@@ -161,6 +161,11 @@ def emit_select(out: Emitter, op: Op) -> Any:
     return out.value(f"select {out.typed(*op.operands)}")
 
 
+@rule(arith.unlikely)
+def emit_hint(out: Emitter, op: Op) -> Any:
+    return out.call("i1", "llvm.expect.i1", out.typed(*op.operands), "i1 false")
+
+
 @rule(arith.bitcast)
 def emit_bitcast(out: Emitter, op: Op) -> Any:
     return out.value(f"bitcast {out.typed(*op.operands)} to {llvm_type(op.result.type)}")

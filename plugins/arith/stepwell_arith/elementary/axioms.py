@@ -1,4 +1,4 @@
-"""The elementary functions. Each is within 2 ulp over its whole range, as `expand_math` builds it."""
+"""The elementary functions. As `expand_math` builds them, each is within 2 ulp everywhere."""
 
 import numpy as np
 
