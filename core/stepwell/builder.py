@@ -119,6 +119,14 @@ class Builder:
         scope = self._innermost_home(op.axiom, op.operands) if op.axiom.floats else self.scope
         return self._settle(op, key, scope, normalize)
 
+    def retract(self, op: Op) -> bool:
+        """Take back an op whose results nothing uses, if it is in the region being built."""
+        ops = self.scope.ops
+        if self.homes.get(op.result) is not self.scope:
+            return False
+        del ops[next(i for i in reversed(range(len(ops))) if ops[i] is op)]
+        return True
+
     def _settle(self, op: Op, key: Any, scope: Scope, normalize: bool = True) -> tuple[Value, ...]:
         for normalizer in op.axiom.normalizers if normalize else ():
             if (better := normalizer(op)) is not None:

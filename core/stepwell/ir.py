@@ -147,7 +147,7 @@ class Op:
 class Region:
     """Ops in order, from parameters to yielded values, with a summary of what they hold."""
 
-    __slots__ = ("axioms", "captures", "effects", "ops", "params", "yields")
+    __slots__ = ("axioms", "captures", "effects", "idle", "ops", "params", "yields")
 
     def __init__(
         self,
@@ -161,14 +161,18 @@ class Region:
         self.yields = tuple(yields)
         self.axioms: set[Axiom] = set()
         self.effects = 0
+        self.idle: set[Op] = set()  # at any depth, those that serve only to pass tokens on
         needed = dict.fromkeys(self.yields, True)
         kept = []
         for op in reversed(ops):
-            used = False
+            used = wanted = False
             for result in op.results:
-                used |= needed.pop(result, False)
+                if needed.pop(result, False):
+                    used, wanted = True, wanted or not result.type.erased
             if prune and not used and not op.effects & Effect.OBSERVABLE:
                 continue
+            if used and not (wanted or op.regions or op.effects & Effect.OBSERVABLE):
+                self.idle.add(op)
             kept.append(op)
             self.axioms.add(op.axiom)
             self.effects |= op.effects
@@ -176,6 +180,7 @@ class Region:
                 needed[value] = True
             for region in op.regions:
                 self.axioms |= region.axioms
+                self.idle |= region.idle
                 needed.update(region.captures)
         for param in self.params:
             needed.pop(param, None)
@@ -228,3 +233,8 @@ def without_tokens(values: Sequence[Value]) -> Sequence[Value]:
     while count and values[count - 1].type.erased:
         count -= 1
     return values[:count]
+
+
+def tokens_of(values: Sequence[Value]) -> Sequence[Value]:
+    """The trailing values of erased type."""
+    return values[len(without_tokens(values)) :]

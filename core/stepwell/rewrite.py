@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from stepwell.axiom import Axiom, Replacement
 from stepwell.builder import Body, Builder, active, as_values
-from stepwell.ir import Function, Op, Region, Value, types_of, without_tokens
+from stepwell.ir import Function, Op, Region, Value, tokens_of, types_of, without_tokens
 from stepwell.types import Type
 
 
@@ -87,7 +87,10 @@ class Rewriter:
         """Copy a region's ops to where the builder is, and return what it yields."""
         self.bind(region.params, args)
         for op in region.ops:
-            self.visit(op)
+            if op in region.idle:
+                self.bind(tokens_of(op.results), self.all(tokens_of(op.operands)))
+            else:
+                self.visit(op)
         return self.all(region.yields)
 
     def visit(self, op: Op) -> None:
@@ -103,7 +106,7 @@ class Rewriter:
         return (
             self.reuses
             and self.values.keys().isdisjoint(op.uses)
-            and all(region.axioms.isdisjoint(self.rules) for region in op.regions)
+            and all(r.axioms.isdisjoint(self.rules) and not r.idle for r in op.regions)
             and all(self.convert(value.type) == (value.type,) for value in op.results)
         )
 

@@ -67,6 +67,9 @@ class Type(metaclass=_Interned):
         """For an address: the array that it and its run-time extents, as reference values, give."""
         require(False, f"{self} is not an address")
 
+    def verify_parameter(self, function: Any) -> None:
+        """Raise an `IRError` if a function that takes this type breaks a rule for its values."""
+
     def __repr__(self) -> str:
         shown = list(zip(dataclasses.fields(self), self.parameters, strict=True))
         while shown and shown[-1][1] == shown[-1][0].default:

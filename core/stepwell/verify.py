@@ -20,6 +20,8 @@ def verify(module: Module) -> None:
         raise IRError("two functions have the same name")
     for function in module.functions:
         _Verifier(function, functions).region(function.body)
+        for param in function.body.params:
+            param.type.verify_parameter(function)
 
 
 class _Verifier:
