@@ -48,6 +48,17 @@ def emit_slot(out: Emitter, op: Op) -> Any:
     return out.alloca(_pointee(op.result))
 
 
+@rule(mem.constant)
+def emit_constant_data(out: Emitter, op: Op) -> Any:
+    assert op.axiom.evaluate
+    data, name = op.axiom.evaluate(**op.attrs).block.cells.tobytes(), out.fresh("@sw.data")
+    escaped = "\\" + data.hex("\\") if data else ""
+    out.globals[name] = (
+        f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}", align 64'
+    )
+    return name
+
+
 @rule(mem.lea)
 def emit_lea(out: Emitter, op: Op) -> Any:
     pointer, *indices = real(op.operands)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from typing import Any
 
 import numpy as np
 
 from stepwell import Effect, Op, Port, Replacement, Type, axiom, require
+from stepwell.ir import without_tokens
 from stepwell.structure import CheckFailed
-from stepwell_arith.types import I64, VectorType, dtype_of, is_scalar
+from stepwell_arith.types import I64, VectorType, dtype_of, is_scalar, kind_of
 from stepwell_mem.memory import Block, Pointer, uninitialized
+from stepwell_mem.slots import MAKES_SLOTS, USES_POINTER, Address, Load, Store
 
 HOST = "host"
 MAX_SLOT_ELEMENTS = 1 << 16
@@ -29,6 +32,10 @@ class PointerType(Type):
         require(storable, "the element must be a scalar, a vector or a pointer")
         require(all(type(n) is int and n >= 0 for n in self.shape), "extents must be constants")
         require(isinstance(self.space, str), "the address space must be a string")
+
+    @property
+    def to_element(self) -> PointerType:
+        return PointerType(self.element, (), self.space)
 
     @property
     def cell_dtype(self) -> np.dtype[Any]:
@@ -79,6 +86,35 @@ def _(*, type: PointerType) -> Pointer:
     return Pointer(Block(uninitialized(math.prod(type.shape), type.cell_dtype)), 0, type.shape)
 
 
+MAKES_SLOTS.implement(slot)(lambda op: [op.result])
+
+
+_LITERAL_CLASSES = {"b": bool, "i": int, "u": int, "f": float}
+
+
+@axiom("mem.constant", floats=True)
+def constant(*, values: tuple[Any, ...], type: Type) -> Type:
+    """Read-only memory that holds these scalars, in row-major order. It is never freed."""
+    pointer = require_pointer(type, to_array=True)
+    element = pointer.element
+    require(is_scalar(element), "the elements must be scalars")
+    require(isinstance(values, tuple), "`values` must be a list")
+    fills = not pointer.shape or len(values) == math.prod(pointer.shape)
+    require(fills, "it needs one value for each element")
+    classes = set(map(builtins.type, values))
+    require(classes <= {_LITERAL_CLASSES[kind_of(element)]}, f"the values must be {element}")
+    for extreme in (min(values), max(values)) if values else ():
+        element.literal(extreme)
+    return pointer
+
+
+@constant.semantics
+def _(*, values: tuple[Any, ...], type: PointerType) -> Pointer:
+    with np.errstate(over="ignore"):
+        cells = np.array(values, type.cell_dtype)
+    return Pointer(Block(cells, is_constant=True), 0, type.shape)
+
+
 @axiom("mem.free", effects=Effect.ALLOCATE | Effect.WRITE)
 def free(pointer: Type) -> None:
     """Release what `alloc` gave."""
@@ -96,7 +132,7 @@ def lea(pointer: Type, *indices: Type) -> Type:
     """The address of an element: one index per axis of an array, or else one offset."""
     base = require_pointer(pointer, to_array=True)
     require(indices == (I64,) * max(len(base.shape), 1), "it needs one i64 for each axis")
-    return PointerType(base.element, (), base.space)
+    return base.to_element
 
 
 @lea.semantics
@@ -110,7 +146,28 @@ def _(pointer: Pointer, *indices: int) -> Pointer:
 @lea.normalizer
 def drop_zero_offset(op: Op) -> Replacement:
     pointer, offset, *_ = op.operands
-    return pointer if offset.constant == 0 and not pointer.type.shape else None
+    is_same = offset.constant == 0 and not pointer.type.shape
+    return (pointer, *op.operands[2:]) if is_same else None
+
+
+def constant_offset(op: Op) -> int | None:
+    """How many elements a `lea` skips, if its indices are constants and within their axes."""
+    pointer, *indices = op.operands
+    if not pointer.type.shape:
+        step: int | None = indices[0].constant
+        return step
+    offset = 0
+    for extent, index in zip(pointer.type.shape, indices, strict=False):
+        if index.constant is None or not 0 <= index.constant < extent:
+            return None
+        offset = offset * extent + index.constant
+    return offset
+
+
+@USES_POINTER.implement(lea)
+def _(op: Op) -> Address | None:
+    offset = constant_offset(op)
+    return None if offset is None else Address(op.operands[0], offset)
 
 
 def _require_access(pointer: Type, value: Type, count: tuple[Type, ...]) -> Type:
@@ -132,12 +189,21 @@ def load(pointer: Type, *count: Type, type: Type) -> Type:
 
 @load.semantics
 def _(pointer: Pointer, *count: int, type: Type) -> Any:
-    if not isinstance(type, VectorType) or pointer.block.cells.dtype == object:
+    if not isinstance(type, VectorType):
         return pointer.window(1)[0]
     lanes = uninitialized(type.lanes, dtype_of(type))
+    if pointer.block.cells.dtype == object:
+        stored = pointer.window(1)[0]
+        return lanes if stored is None else stored
     taken = pointer.window(count[0] if count else type.lanes)
     lanes[: len(taken)] = taken
     return lanes
+
+
+@USES_POINTER.implement(load)
+def _(op: Op) -> Load | None:
+    pointer, *count = without_tokens(op.operands)
+    return None if count else Load(pointer)
 
 
 @axiom("mem.store", effects=Effect.WRITE)
@@ -149,11 +215,17 @@ def store(pointer: Type, value: Type, *count: Type) -> None:
 @store.semantics
 def _(pointer: Pointer, value: Any, *count: int) -> tuple[()]:
     if pointer.block.cells.dtype == object or not np.ndim(value):
-        pointer.window(1)[0] = value
+        pointer.writable(1)[0] = value
     else:
         written = count[0] if count else len(value)
-        pointer.window(written)[:] = value[:written]
+        pointer.writable(written)[:] = value[:written]
     return ()
+
+
+@USES_POINTER.implement(store)
+def _(op: Op) -> Store | None:
+    pointer, value, *count = without_tokens(op.operands)
+    return None if count else Store(pointer, value)
 
 
 @axiom("mem.memcpy", effects=Effect.READ | Effect.WRITE)
@@ -165,5 +237,5 @@ def memcpy(target: Type, source: Type, count: Type) -> None:
 
 @memcpy.semantics
 def _(target: Pointer, source: Pointer, count: int) -> tuple[()]:
-    target.window(count)[:] = source.window(count)
+    target.writable(count)[:] = source.window(count)
     return ()

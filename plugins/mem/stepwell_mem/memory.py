@@ -8,13 +8,16 @@ import numpy as np
 
 
 class MemoryFault(Exception):
-    """A program read or wrote outside a block, or used a block after freeing it."""
+    """A program read or wrote outside a block, used a freed one or wrote to a constant one."""
 
 
 class Block:
-    def __init__(self, cells: np.ndarray[Any, Any], on_heap: bool = False) -> None:
+    def __init__(
+        self, cells: np.ndarray[Any, Any], on_heap: bool = False, is_constant: bool = False
+    ) -> None:
         self.cells = cells
         self.on_heap = on_heap
+        self.is_constant = is_constant
         self.freed = False
 
 
@@ -31,6 +34,11 @@ class Pointer(NamedTuple):
         if count < 0 or (count and not 0 <= self.offset <= len(cells) - count):
             raise MemoryFault(f"{count} cells at {self.offset} lie outside a block of {len(cells)}")
         return cells[self.offset : self.offset + count]
+
+    def writable(self, count: int) -> np.ndarray[Any, Any]:
+        if self.block.is_constant and count:
+            raise MemoryFault("a constant block is written to")
+        return self.window(count)
 
     def free(self) -> None:
         if self.block.freed or self.offset or not self.block.on_heap:

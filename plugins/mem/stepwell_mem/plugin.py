@@ -1,12 +1,21 @@
-from stepwell import Axiom, Type, axioms_in, hookimpl
+from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
 from stepwell_mem import axioms
+from stepwell_mem.add_mem import ADD_MEM
+from stepwell_mem.mem2reg import MEM2REG
+from stepwell_mem.sroa import SROA
+from stepwell_mem.tokens import TokenType
 
 
 @hookimpl
 def stepwell_types() -> list[type[Type]]:
-    return [axioms.PointerType]
+    return [axioms.PointerType, TokenType]
 
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
     return axioms_in(axioms)
+
+
+@hookimpl
+def stepwell_phases() -> list[Phase]:
+    return [SROA, MEM2REG, ADD_MEM]
