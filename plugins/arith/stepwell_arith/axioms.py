@@ -51,7 +51,10 @@ def fold_constants(op: Op) -> Replacement:
     assert op.axiom.evaluate
     with np.errstate(all="ignore"):
         value = op.axiom.evaluate(*(v.type.literal(v.constant) for v in op.operands), **op.attrs)
-    return constant(np.ravel(value)[0].item(), op.result.type)
+    lane = np.ravel(value)[0]
+    if op.axiom is bitcast and np.isnan(lane):  # a constant may not keep all the bits of a NaN
+        return None
+    return constant(lane.item(), op.result.type)
 
 
 def lanewise(

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mpmath import mp
+from mpmath import mp  # type: ignore[import-untyped]
 
 OUTPUT = Path(__file__).parents[1] / "stepwell_arith/elementary/coefficients.py"
 SIGNIFICANT_BITS = {32: 24, 64: 53}

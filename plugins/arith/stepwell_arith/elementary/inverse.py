@@ -1,6 +1,5 @@
 """The inverse trigonometric functions: whole quarter turns, plus a series in a small argument."""
 
-from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
 from stepwell import Value
@@ -18,13 +17,15 @@ from stepwell_arith.expand_math import ROUTINES
 from stepwell_arith.operators import where
 
 
-def _angle(quarters: Value, s: Value, z: Value, terms: Mapping[int, Sequence[float]]) -> Value:
-    """quarters * pi / 2 + s + s * z * P(z)."""
-    high, low = format_of(s).nearest_pair(HALF_PI)
-    if terms is coefficients.ASIN:
-        # With less in the first sum, it is below 1, and so exact, whenever the result is.
-        high, low = 1.5, float(HALF_PI - Fraction(3, 2))
-    return fma(quarters, high, s) + fma(s * z, polynomial(z, terms), quarters * low)
+def _turns_plus_asin(quarters: Value, s: Value, z: Value) -> Value:
+    # With just 1.5 of pi / 2, the first sum is below 1, and so exact, whenever the result is.
+    high, low = 1.5, float(HALF_PI - Fraction(3, 2))
+    return fma(quarters, high, s) + fma(s * z, polynomial(z, coefficients.ASIN), quarters * low)
+
+
+def _turns_plus_atan(quarters: Value, s: Value) -> Value:
+    z, (high, low) = s * s, format_of(s).nearest_pair(HALF_PI)
+    return fma(quarters, high, s) + fma(s * z, polynomial(z, coefficients.ATAN), quarters * low)
 
 
 def _choose(condition: Value, x: float, y: float, like: Value) -> Value:
@@ -41,29 +42,28 @@ def _halve_steep_angle(x: Value) -> tuple[Value, Value, Value]:
 def asin(x: Value) -> Value:
     steep, z, chord = _halve_steep_angle(x)
     s = where(steep, -chord, abs(x))
-    return with_sign_of(x, _angle(_choose(steep, 1, 0, x), s, z, coefficients.ASIN))
+    return with_sign_of(x, _turns_plus_asin(_choose(steep, 1, 0, x), s, z))
 
 
 @ROUTINES.implement(axioms.acos)
 def acos(x: Value) -> Value:
     steep, z, chord = _halve_steep_angle(x)
     quarters = where(steep, _choose(x < 0, 2, 0, x), 1)
-    return _angle(quarters, where(steep, with_sign_of(x, chord), -x), z, coefficients.ASIN)
+    return _turns_plus_asin(quarters, where(steep, with_sign_of(x, chord), -x), z)
 
 
 @ROUTINES.implement(axioms.atan)
 def atan(x: Value) -> Value:
-    steep = abs(x) > 1
+    steep = abs(x) >= 1  # from this side, atan(1) rounds to pi / 4
     s = where(steep, -1 / abs(x), abs(x))
-    return with_sign_of(x, _angle(_choose(steep, 1, 0, x), s, s * s, coefficients.ATAN))
+    return with_sign_of(x, _turns_plus_atan(_choose(steep, 1, 0, x), s))
 
 
 @ROUTINES.implement(axioms.atan2)
 def atan2(y: Value, x: Value) -> Value:
     rise, run = abs(y), abs(x)
-    steep = rise > run
+    steep = (rise >= run) & (rise > 0)
     slope = where(steep, -run, rise) / where(steep, rise, run)
-    slope = where(rise.eq(run), _choose(run.eq(0), 0, 1, x), slope)  # 0 / 0 and inf / inf
+    slope = where(rise.eq(run), _choose(steep, -1, 0, x), slope)  # 0 / 0 and inf / inf
     quarters = where(steep, 1, _choose(top_bit_is_set(x), 2, 0, x))
-    angle = _angle(quarters, with_sign_of(x, slope), slope * slope, coefficients.ATAN)
-    return with_sign_of(y, angle)
+    return with_sign_of(y, _turns_plus_atan(quarters, with_sign_of(x, slope)))
