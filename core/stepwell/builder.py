@@ -119,6 +119,13 @@ class Builder:
         scope = self._innermost_home(op.axiom, op.operands) if op.axiom.floats else self.scope
         return self._settle(op, key, scope, normalize)
 
+    def remember(self, key: Any, build: Callable[[], Yields]) -> tuple[Value, ...]:
+        """What `build` gives, unless it has run under this key where its values are in sight."""
+        found = self._lookup(key, self.top)
+        if found is None:
+            found = self.scope.known[key] = as_values(build())
+        return found
+
     def retract(self, op: Op) -> bool:
         """Take back an op whose results nothing uses, if it is in the region being built."""
         ops = self.scope.ops

@@ -185,7 +185,8 @@ class Region:
         for param in self.params:
             needed.pop(param, None)
         self.ops = tuple(reversed(kept))
-        self.captures = needed  # used inside and defined outside, in a repeatable order
+        # Used inside and defined outside, in a repeatable order.
+        self.captures: dict[Value, bool] = needed
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:

@@ -75,8 +75,11 @@ class Jitted:
         return linker
 
     def install(self, linkers: Sequence[Linker]) -> None:
-        """For frontends: offer each call to these, last first, before the frontend sees it."""
-        self.__call__ = functools.reduce(lambda rest, link: link(rest), linkers, self.frontend)
+        """For frontends: offer each call to these, in order, before the frontend sees it."""
+        entry: Entry = self.frontend
+        for link in reversed(linkers):
+            entry = link(entry)
+        self.__call__ = entry
 
     def ir(self, *args: Any, after: str | None = None, **kwargs: Any) -> str:
         """The IR for these arguments, from the frontend or after the named phase."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from stepwell.axiom import Axiom, Replacement
@@ -58,7 +60,7 @@ class Rewriter:
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         if len(old) == len(new):
             for before, after in zip(old, new, strict=True):
-                if before is not after:
+                if before is not after or before in self.values:
                     self.values[before] = after
             return
         rest = iter(new)
@@ -118,8 +120,63 @@ class Rewriter:
         merged = {**op.attrs, **attrs} if attrs else op.attrs
         return active().emit(op.axiom, self.all(op.operands), merged, bodies)
 
+    def draft(self, op: Op) -> Op:
+        """A copy on the new operands that shares nothing with the op, and is not yet placed."""
+        with self.afresh():
+            bodies = [self.body(region) for region in op.regions]
+            return active().draft(op.axiom, self.all(op.operands), op.attrs, bodies)
+
+    @contextmanager
+    def afresh(self) -> Iterator[None]:
+        """Reuse no op meanwhile, as is needed for a region that is copied more than once."""
+        reuses, self.reuses = self.reuses, False
+        try:
+            yield
+        finally:
+            self.reuses = reuses
+
     def body(self, region: Region) -> Body:
-        return Body(self.converted(region.params), partial(self.inline, region))
+        return Body(self.converted(region.params), functools.partial(self.inline, region))
+
+
+class GroupRewriter(Rewriter, ABC):
+    """Replaces several ops of one region at a time."""
+
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        super().__init__(rules)
+        self.groups = functools.cache(self.find_groups)
+
+    @abstractmethod
+    def find_groups(self, region: Region) -> Sequence[Sequence[Op]]:
+        """Every op of the region, in the order to emit them. A group of one is just copied."""
+
+    @abstractmethod
+    def replace(self, group: Sequence[Op], region: Region) -> None:
+        """Build what stands for the group, and bind its results."""
+
+    def has_groups(self, regions: Iterable[Region]) -> bool:
+        return any(
+            len(self.groups(region)) < len(region.ops)
+            or any(self.has_groups(op.regions) for op in region.ops if op.regions)
+            for region in regions
+        )
+
+    def apply(self, function: Function) -> Function:
+        return self.function(function) if self.has_groups([function.body]) else function
+
+    def is_untouched(self, op: Op) -> bool:
+        return super().is_untouched(op) and not self.has_groups(op.regions)
+
+    def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        self.bind(region.params, args)
+        for group in self.groups(region):
+            if len(group) == 1:
+                self.visit(group[0])
+            else:
+                active().location = group[0].location
+                with self.afresh():
+                    self.replace(group, region)
+        return self.all(region.yields)
 
 
 def inline(region: Region, *args: Value) -> Sequence[Value]:

@@ -27,7 +27,8 @@ class _Interned(type):
 
     def __init__(cls, *args: Any) -> None:
         super().__init__(*args)
-        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        made: Any = cls
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(made)
 
     def __call__(cls, *parameters: Any) -> Any:
         found = cls._instances.get((cls, *parameters))

@@ -1,1 +1,1 @@
-"""Plugin."""
+"""Dense buffers in memory, the kernels that fill them, and their way down to pointers."""

@@ -1,1 +1,1 @@
-"""Plugin."""
+"""How kernels run: decisions as data, a cost model that makes them, patterns that obey them."""

@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+from types import ModuleType
+
+from stepwell import Module, Phase, hookimpl
+from stepwell_schedule import expansion
+from stepwell_schedule.expand_contraction import CONTRACTION
+from stepwell_schedule.expand_map import MAP
+from stepwell_schedule.expand_split import SPLIT
+from stepwell_schedule.explain import describe
+from stepwell_schedule.scheduler import DECIDE, EXPAND
+from stepwell_schedule.share import SHARE
+
+
+@hookimpl
+def stepwell_hookspecs() -> ModuleType:
+    return expansion
+
+
+@hookimpl
+def stepwell_phases() -> list[Phase]:
+    return [SHARE, DECIDE, EXPAND]
+
+
+@hookimpl
+def stepwell_expansions() -> list[expansion.Expansion]:
+    return [MAP, SPLIT, CONTRACTION]
+
+
+@hookimpl
+def stepwell_explain(module: Module) -> Iterator[str]:
+    return (line for function in module.functions for line in describe(function.body))

@@ -1,1 +1,1 @@
-"""Plugin."""
+"""Tensors as values: their axioms, fusion, and their way down to buffers."""

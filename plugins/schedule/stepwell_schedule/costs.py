@@ -1,0 +1,128 @@
+"""Rough costs, in simple instructions, for choosing between schedules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from stepwell import Op, Target, Value
+from stepwell_affine.axioms import INDEX, floordiv, min_, rem
+from stepwell_affine.forms import Form
+from stepwell_affine.loops import for_, reduce
+from stepwell_affine.ranges import form, interval
+from stepwell_arith.axioms import LANEWISE
+from stepwell_arith.types import is_scalar, size_of
+from stepwell_buffer.axioms import read, write
+from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
+
+UNKNOWN_EXTENT = 256
+_GATHERED_ELEMENT = 2.0
+_STEP_LATENCY = 4.0  # of a scalar accumulator
+_MERGE_ACROSS_LANES = 20.0
+_MEMORY_WEIGHT = 2
+
+
+def guess(extent: Value | Form) -> int:
+    """The extent, or a bound on it, or a typical one."""
+    least, greatest = interval(extent)
+    return max(greatest if greatest - least <= 4096 else UNKNOWN_EXTENT, least, 1)
+
+
+def magnitude(step: Form) -> int:
+    """The size of a stride whose unknown factors are extents."""
+    return sum(abs(c) * math.prod(map(guess, monomial)) for monomial, c in step.terms.items())
+
+
+def instructions(op: Op) -> float:
+    if op.axiom in (floordiv, rem):
+        return 3
+    return 0 if op.results and op.result.type is INDEX else LANEWISE.get(op.axiom, 1)
+
+
+def weight(ops: Sequence[Op]) -> float:
+    """The instructions in one copy of these ops."""
+    return sum(instructions(op) for outer in ops for op in outer.walk())
+
+
+class Estimate:
+    """The cost of a leaf kernel with one loop, or none, in lanes.
+
+    `across` collects the reductions that do better with their own last loop in lanes.
+    """
+
+    def __init__(self, kernel: Kernel, target: Target, order: Sequence[Value], lane: Value | None):
+        self.kernel, self.lanes = kernel, max(target.vector_bytes // kernel.widest, 1)
+        self.total, self.across = self._cost(kernel.ops, list(order), lane)
+
+    def _cost(
+        self, ops: Sequence[Op], loops: list[Value], lane: Value | None
+    ) -> tuple[float, set[Op]]:
+        kernel, total, across = self.kernel, 0.0, set()
+        for op in ops:
+            varies = kernel.varies(*op.uses)
+            # An op runs in the innermost loop that it depends on.
+            around = loops[: max((at + 1 for at, x in enumerate(loops) if x in varies), default=0)]
+            trips = math.prod(guess(kernel.extents[loop]) for loop in around)
+            in_lanes = lane if lane in varies else None
+            if op.axiom is reduce:
+                cost, inner = self._reduction(op, around, trips, in_lanes)
+                total, across = total + cost, across | inner
+            else:
+                total += trips * self._each(op, in_lanes)
+        return total, across
+
+    def _reduction(
+        self, op: Op, around: list[Value], trips: int, lane: Value | None
+    ) -> tuple[float, set[Op]]:
+        own = list(loops_of(op))
+        cost, across = self._cost(step_of(op).ops, around + own, lane)
+        if lane is not None or not own:
+            return cost, across
+        cost += trips * _STEP_LATENCY * math.prod(guess(self.kernel.extents[k]) for k in own)
+        if own[-1] not in self.kernel.rigid:
+            wide, inner = self._cost(step_of(op).ops, around + own, own[-1])
+            wide += trips * _MERGE_ACROSS_LANES * len(op.results)
+            if wide < cost:
+                return wide, inner | {op}
+        return cost, across
+
+    def _each(self, op: Op, lane: Value | None) -> float:
+        cost = weight([op])
+        if lane is None:
+            return cost
+        if op.axiom in (read, write) and self.kernel.stride(Access.of(op), lane) not in (-1, 0, 1):
+            return _GATHERED_ELEMENT
+        if op.results and op.result.type is INDEX:
+            return cost
+        extent = guess(self.kernel.extents[lane])
+        return cost * math.ceil(extent / self.lanes) / extent
+
+
+def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
+    """Instructions times the bytes that each handles, in values known before the kernel runs."""
+    total = Form.of(0)
+    for op in [kernel.op] if ops is None else ops:
+        if op.regions:
+            inner = work(kernel, op.regions[0].ops)
+            extents = [form(extent) for extent in loops_of(op).values()]
+            if op.axiom is for_:
+                extents = [form(op.operands[1]) - form(op.operands[0])]
+            for extent in extents:
+                inner *= _known_bound(kernel, extent)
+            total += inner
+        else:
+            sizes = [size_of(v.type) for v in (*op.results, *op.operands) if is_scalar(v.type)]
+            cost = _MEMORY_WEIGHT if op.axiom in (read, write) else instructions(op)
+            total += int(cost * max(sizes, default=8))
+    return total
+
+
+def _known_bound(kernel: Kernel, extent: Form) -> Form:
+    if kernel.is_outer(*extent.atoms):
+        return extent
+    for atom in extent.atoms:
+        clipped = atom.made_by(min_) if extent == form(atom) else None
+        for side in clipped.operands if clipped else ():
+            if kernel.is_outer(side):
+                return form(side)
+    return Form.of(guess(extent))

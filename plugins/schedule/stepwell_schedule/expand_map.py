@@ -1,0 +1,251 @@
+"""The `map` pattern: a loop nest with lanes, unrolling and threads. It fits every kernel.
+
+order    the axes from the outermost loop to the innermost
+vector   the axis in lanes, or ? for none; `lanes` is how many
+unroll   how many copies of the body each axis gets; one axis at most has several
+threads  the axes whose points are shared out among threads; a leaf kernel has one at most
+
+A reduction takes only `lanes`, for its own last axis.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stepwell import Op, Value, inline
+from stepwell.structure import boolean, branch
+from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, product
+from stepwell_affine.axioms import index
+from stepwell_affine.loops import for_range, in_parallel, reduce
+from stepwell_affine.ranges import at_most
+from stepwell_schedule import costs
+from stepwell_schedule.expansion import Expansion, Site, fill_in
+from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.tiler import Span, Tiler
+
+_TASKS_PER_THREAD = 16
+_FEWEST_THREADED_ROWS = 8
+_LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
+_ROWS_SHARING_A_READ = 4
+_MOST_LANES = 64
+_MOST_COPIES = 32
+
+
+def _is_lane_count(lanes: Any) -> bool:
+    return type(lanes) is int and 1 <= lanes <= _MOST_LANES and lanes.bit_count() == 1
+
+
+def _is_list(given: Any, allowed: range) -> bool:
+    return isinstance(given, tuple) and all(type(n) is int and n in allowed for n in given)
+
+
+def match(kernel: Kernel) -> str | None:
+    given, axes = kernel.op.attrs if kernel.axes else {}, range(len(kernel.axes))
+    order, threads = given.get("order", tuple(axes)), given.get("threads", ())
+    vector, unroll = given.get("vector"), given.get("unroll", (1,) * len(axes))
+    if not _is_list(order, axes) or sorted(order) != list(axes):
+        return "`order` must list each axis once"
+    if not _is_list(threads, axes) or len(set(threads)) != len(threads):
+        return "`threads` must list distinct axes"
+    if not _is_list(unroll, range(1, _MOST_COPIES + 1)) or len(unroll) != len(axes):
+        return f"`unroll` must give 1 to {_MOST_COPIES} copies for each axis"
+    if not (vector is None or _is_list((vector,), axes)) or not _is_lane_count(given.get("lanes", 1)):
+        return f"`vector` must be an axis, and `lanes` a power of two up to {_MOST_LANES}"
+    unrolled = [axis for axis in axes if unroll[axis] > 1]
+    tiled = unrolled + [vector] * (vector is not None)
+    if not kernel.is_leaf:
+        return "it holds kernels or effects, so it cannot be tiled" if tiled else None
+    if len(unrolled) > 1 or vector in unrolled or len(threads) > 1:
+        return "one axis at most is unrolled, which is not the one in lanes, and one is threaded"
+    if any(kernel.axes[axis] in kernel.rigid for axis in tiled):
+        return "control flow depends on an axis that is unrolled or in lanes"
+    return _match_reductions(kernel, None if vector is None else kernel.axes[vector], kernel.ops)
+
+
+def _match_reductions(kernel: Kernel, lane: Value | None, ops: Sequence[Op]) -> str | None:
+    for op in ops:
+        inner_lane, lanes = lane, op.attrs.get("lanes", 1)
+        if op.axiom is reduce and lanes != 1:
+            inner_lane = [None, *loops_of(op)][-1]
+            if not _is_lane_count(lanes):
+                return f"a reduction's `lanes` must be a power of two up to {_MOST_LANES}"
+            if lane in kernel.varies(*op.results) or inner_lane in kernel.rigid:
+                return "a reduction in lanes depends on another loop in lanes, or steers control"
+        for region in op.regions:
+            if reason := _match_reductions(kernel, inner_lane, region.ops):
+                return reason
+    return None
+
+
+def natural_order(kernel: Kernel) -> list[int]:
+    """The axes by falling stride. A write counts double."""
+
+    def strides(axis: int) -> float:
+        slopes = [(a, kernel.slope(kernel.address(a), kernel.axes[axis])) for a in kernel.accesses]
+        sizes = [(2 if a.writes else 1, costs.magnitude(s)) for a, s in slopes if s and s != 0]
+        total = sum(weight for weight, _ in sizes)
+        return sum(weight * math.log(size) for weight, size in sizes) / total if total else 0
+
+    return sorted(range(len(kernel.axes)), key=strides, reverse=True)
+
+
+def decide(kernel: Kernel, site: Site) -> None:
+    op, axes = kernel.op, range(len(kernel.axes))
+    is_threaded = wants_threads(kernel, site)
+    if not kernel.is_leaf:
+        fill_in(op, order=tuple(axes), threads=tuple(axes) if is_threaded else ())
+        return
+    order = op.attrs.get("order") or natural_order(kernel)
+    estimates = {
+        axis: costs.Estimate(
+            kernel,
+            site.target,
+            [kernel.axes[each] for each in order],
+            None if axis is None else kernel.axes[axis],
+        )
+        for axis in _candidates(kernel, order)
+    }
+    vector = min(estimates, key=lambda axis: estimates[axis].total)
+    across = estimates[vector].across
+    if kernel.axes:
+        unroll = [1] * len(axes)
+        if vector is None and (shared := _rows_that_share_reads(kernel, order, across)) is not None:
+            unroll[shared] = _ROWS_SHARING_A_READ
+        sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
+        threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
+        fill_in(op, order=tuple(order), vector=vector)
+        if vector is not None:
+            fill_in(op, lanes=_lanes(kernel, site, kernel.axes[vector], kernel.ops))
+        fill_in(op, unroll=tuple(unroll), threads=(threaded,) if is_threaded else ())
+    copies = max(op.attrs.get("unroll", ()), default=1)
+    for inner in (each for outer in kernel.ops for each in outer.walk() if each.axiom is reduce):
+        last = [None, *loops_of(inner)][-1]
+        is_wide = inner in across and last is not None
+        fill_in(inner, lanes=_lanes(kernel, site, last, [inner], copies) if is_wide else 1)
+
+
+def wants_threads(kernel: Kernel, site: Site) -> bool:
+    is_small = at_most(costs.work(kernel), 2 * site.grain - 1)
+    return site.target.threads > 1 and not site.is_nested and not is_small
+
+
+def _candidates(kernel: Kernel, order: Sequence[int]) -> list[int | None]:
+    """The axes that might go in lanes, innermost first, among what is already decided."""
+    given = kernel.op.attrs
+    if "vector" in given:
+        return [given["vector"]]
+    unroll = given.get("unroll", (1,) * len(order))
+    free = [axis for axis in reversed(order) if kernel.axes[axis] not in kernel.rigid]
+    lane_of = kernel.axes.__getitem__
+    fit = [a for a in free if unroll[a] == 1 and not _match_reductions(kernel, lane_of(a), kernel.ops)]
+    return [*fit] if fit and "lanes" in given else [*fit, None]
+
+
+def _rows_that_share_reads(kernel: Kernel, order: Sequence[int], across: set[Op]) -> int | None:
+    """The innermost axis, if its points would each read the same vector again."""
+    axis = order[-1]
+    loop = kernel.axes[axis]
+    for op in kernel.long_reductions:
+        reads = [kernel.varies(*access.coordinates) for access in accesses_in([op])]
+        is_shared = any(loops and loop not in loops for loops in reads)
+        is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY and len(op.results) == 1
+        if op in across and is_shared and is_light and loop not in kernel.rigid:
+            return axis if costs.guess(kernel.extents[loop]) >= 2 * _ROWS_SHARING_A_READ else None
+    return None
+
+
+def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
+    """Several of the machine's vectors, whose instructions then interleave."""
+    native = max(site.target.vector_bytes // kernel.widest, 2)
+    reductions = [op for op in ops if op.axiom is reduce]
+    accumulators = sum(len(op.results) for op in reductions) * copies
+    is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
+    vectors = 4 if 1 <= accumulators <= 2 and is_light else 2
+    strides = [kernel.stride(access, loop) for access in accesses_in(ops)]
+    if any(stride not in (-1, 0, 1) for stride in strides):
+        vectors = 1
+    extent = costs.guess(kernel.extents[loop])
+    return min(native * vectors, 1 << (extent - 1).bit_length(), _MOST_LANES)
+
+
+def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
+    has_points = boolean(True)
+    for axis in kernel.axes:
+        has_points &= kernel.extents[axis] > 0
+    if not kernel.is_leaf:
+        branch(has_points, lambda: _emit_outer(kernel, site))
+    elif kernel.axes:
+        branch(has_points, lambda: _emit_leaf(kernel, site))
+    else:
+        tiler = Tiler(kernel, site.target)
+        tiler.run(kernel.ops)
+        return [tiler[result][0] for result in kernel.op.results]
+    return ()
+
+
+def _emit_leaf(kernel: Kernel, site: Site) -> None:
+    given, axes = kernel.op.attrs, kernel.axes
+    order = [axes[axis] for axis in given["order"]]
+    is_wide = given["vector"] is not None and given["lanes"] > 1
+    lanes = {axes[given["vector"]]: given["lanes"]} if is_wide else {}
+    copies = dict(zip(axes, given["unroll"], strict=True))
+    if not given["threads"]:
+        Tiler(kernel, site.target).nest(order, lanes, copies, {})
+        return
+    loop = axes[given["threads"][0]]
+    extent = kernel.extents[loop]
+    units = extent // lanes[loop] if loop in lanes else ceildiv(extent, copies[loop])
+    _share_out(
+        kernel, site, units, lambda span: Tiler(kernel, site.target).nest(order, lanes, copies, {loop: span})
+    )
+
+
+def _emit_outer(kernel: Kernel, site: Site) -> None:
+    given, region = kernel.op.attrs, kernel.op.regions[0]
+    extents = [kernel.extents[axis] for axis in kernel.axes]
+    threaded = [axis for axis in given["order"] if axis in given["threads"]]
+    serial = [axis for axis in given["order"] if axis not in threaded]
+
+    def nest(point: dict[int, Value], rest: Sequence[int]) -> None:
+        if rest:
+            for_range(0, extents[rest[0]], lambda i: nest(point | {rest[0]: i}, rest[1:]))
+        else:
+            inline(region, *(point[axis] for axis in range(len(extents))))
+
+    def run(span: Span) -> None:
+        def one(position: Value) -> None:
+            nest(dict(zip(threaded, delinearize(position, shared), strict=True)), serial)
+
+        for_range(span.start, span.stop, one)
+
+    shared = [extents[axis] for axis in threaded]
+    if threaded:
+        _share_out(kernel, site, index(product(shared)), run)
+    else:
+        nest({}, serial)
+
+
+def _share_out(kernel: Kernel, site: Site, units: Value, run: Callable[[Span], None]) -> None:
+    """Cut the units into tasks: one if there is little work, else a multiple of the threads."""
+    threads = site.target.threads
+    worth = minimum(index(costs.work(kernel)) // site.grain, _TASKS_PER_THREAD * threads)
+    even = maximum(worth // threads * threads, minimum(worth, threads))
+    count = maximum(minimum(even, units), 1)
+
+    def task(number: Value) -> None:
+        start, stop = (units * n // count for n in (number, number + 1))
+        run(Span(start, stop, (number + 1).eq(count)))
+
+    in_parallel(count, task)
+
+
+MAP = Expansion(
+    "map",
+    match,
+    emit,
+    decide,
+    suits=lambda kernel, site: True,
+    decisions=("order", "vector", "lanes", "unroll", "threads"),
+)

@@ -1,0 +1,58 @@
+"""Make one kernel of several over the same grid, where each point needs only its own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from stepwell import Op, Region, Replacement, Rewriter, Rule, Value
+from stepwell_buffer.axioms import for_each, read, write
+from stepwell_schedule.kernel import Access
+from stepwell_schedule.neighbours import Neighbours
+
+_MOST_BUFFERS = 16  # streams through memory
+
+
+class KernelMerger(Neighbours):
+    def joins(self, group: Sequence[Op], op: Op, region: Region) -> bool:
+        ops = [*group, op]
+        if op.operands != group[0].operands or not (self._is_plain(op) and self._is_plain(group[0])):
+            return False
+        clashing = {buffer for earlier in group for buffer in self.clashes(earlier, op)}
+        buffers = {access.buffer for each in ops for access in self.kernel(each).accesses}
+        if not clashing and len(buffers) > _MOST_BUFFERS:
+            return False
+        for buffer in clashing:
+            first, *rest = self.places(ops, buffer)
+            if any(place != first for place in rest):
+                return False
+        return True
+
+    def _is_plain(self, op: Op) -> bool:
+        kernel = self.kernel(op)
+        always_writes = all(a.op in kernel.ops for a in kernel.accesses if a.writes)
+        return always_writes and not kernel.long_reductions
+
+    def replace(self, group: Sequence[Op], region: Region) -> None:
+        """Writes wait until the end of the body, and later reads take their values."""
+        unread = set(self.all(self.temporaries(group, region)))
+        pending: dict[tuple[Value, ...], Value] = {}
+
+        def defer(new: Rewriter, op: Op) -> Replacement:
+            access = Access.of(op)
+            place = new.all([access.buffer, *access.coordinates])
+            if access.writes:
+                pending[place] = new[op.operands[1]]
+                return ()
+            if place not in pending:
+                unread.discard(place[0])
+            return pending.get(place)
+
+        def body(*point: Value) -> None:
+            for op in group:
+                known = {value: self[value] for value in op.uses}
+                Rewriter([Rule((read, write), defer)], known).inline(op.regions[0], *point)
+            for (buffer, *at), value in pending.items():
+                if buffer not in unread:
+                    buffer[at] = value
+
+        for_each(self.all(group[0].operands), body)

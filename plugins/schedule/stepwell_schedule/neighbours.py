@@ -1,0 +1,107 @@
+"""Gather kernels of one region into groups, past the ops that they do not depend on."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stepwell import Effect, Op, Region, Replacement, Value, rule
+from stepwell.rewrite import GroupRewriter
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import form
+from stepwell_buffer.axioms import BufferType, alloc, dim, map_, memory_of, read, view, write
+from stepwell_schedule.kernel import Access, Kernel
+
+_FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
+_MOST_KERNELS = 64
+
+
+class _Footprint(NamedTuple):
+    reads: set[Value]
+    writes: set[Value]
+
+    def clashes(self, other: _Footprint) -> set[Value]:
+        return self.writes & (other.reads | other.writes) | self.reads & other.writes
+
+
+def _footprint(op: Op) -> _Footprint:
+    reads, writes = set(), set()
+    for inner in op.walk():
+        used = [*inner.operands, *(value for region in inner.regions for value in region.yields)]
+        if inner.axiom not in (dim, view):
+            touched = reads if inner.axiom is read else writes
+            touched.update(memory_of(v) for v in used if isinstance(v.type, BufferType))
+    return _Footprint(reads, writes)
+
+
+class Neighbours(GroupRewriter):
+    """Groups leaf kernels that have no decisions. `moved` gives some buffers another place."""
+
+    def __init__(self) -> None:
+        super().__init__([move_access])
+        self.kernel = functools.cache(Kernel)
+        self.footprint = functools.cache(_footprint)
+        self.moved: dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]] = {}
+
+    @abstractmethod
+    def joins(self, group: Sequence[Op], op: Op, region: Region) -> bool:
+        """Whether the kernel can and should run together with the group before it."""
+
+    def is_untouched(self, op: Op) -> bool:
+        return self.reuses and self.values.keys().isdisjoint(op.uses) and not self.has_groups(op.regions)
+
+    def find_groups(self, region: Region) -> Sequence[Sequence[Op]]:
+        groups: list[list[Op]] = []
+        for op in region.ops:
+            at = self._partner(groups, op, region) if self._is_candidate(op) else None
+            groups.append([op] if at is None else [*groups.pop(at), op])
+        return groups
+
+    def _is_candidate(self, op: Op) -> bool:
+        return op.axiom is map_ and not op.attrs and self.kernel(op).is_leaf
+
+    def _partner(self, groups: list[list[Op]], op: Op, region: Region) -> int | None:
+        for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups))):
+            group = groups[at]
+            if self._is_candidate(group[0]) and len(group) < _MOST_KERNELS:
+                passed = [other for later in groups[at + 1 :] for other in later if other.effects]
+                if self._may_pass(group, passed) and self.joins(group, op, region):
+                    return at
+        return None
+
+    def _may_pass(self, group: Sequence[Op], passed: Sequence[Op]) -> bool:
+        is_private = all(b.made_by(alloc) for op in group for b in self.footprint(op).writes)
+        if not is_private and any(other.effects & Effect.FAIL for other in passed):
+            return False  # the caller must see these writes even if the check fails
+        return not any(self.clashes(op, other) for op in group for other in passed)
+
+    def clashes(self, first: Op, second: Op) -> set[Value]:
+        """The buffers that one op writes and the other reads or writes."""
+        return self.footprint(first).clashes(self.footprint(second))
+
+    def places(self, ops: Sequence[Op], memory: Value) -> list[tuple[Value, list[Form]]]:
+        """Each access of these kernels to a buffer, in terms of the first kernel's axes."""
+        found = []
+        for kernel in map(self.kernel, ops):
+            same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
+            for access in kernel.accesses:
+                if memory_of(access.buffer) is memory:
+                    found.append((access.buffer, [form(v).substitute(same) for v in access.coordinates]))
+        return found
+
+    def temporaries(self, group: Sequence[Op], region: Region) -> list[Value]:
+        """The buffers that the region makes for this group alone."""
+        outside = {v for op in region.ops if op not in group for v in op.uses}.union(region.yields)
+        made = [op.result for op in region.ops if op.axiom is alloc and op.result not in outside]
+        return [b for b in made if any(b in self.footprint(op).writes for op in group)]
+
+
+@rule(read, write)
+def move_access(new: Neighbours, op: Op) -> Replacement:
+    access = Access.of(op)
+    if access.buffer not in new.moved:
+        return None
+    buffer, at = new.moved[access.buffer](new.all(access.coordinates))
+    return write.emit(buffer, new[op.operands[1]], *at) if access.writes else read(buffer, *at)

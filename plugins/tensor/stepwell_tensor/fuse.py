@@ -1,0 +1,231 @@
+"""Compute elements where they are read, when that saves more than it repeats."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from stepwell import Context, Function, Op, Phase, Region, Replacement, Rewriter, Value, active, rule
+from stepwell_affine.axioms import INDEX, from_int
+from stepwell_affine.forms import Form
+from stepwell_affine.loops import reduce, reduce_extents
+from stepwell_affine.ranges import form
+from stepwell_arith.axioms import LANEWISE
+from stepwell_buffer.kernels import dependences, is_long
+from stepwell_tensor.axioms import dim, generate, get, update
+from stepwell_tensor.reading import KERNELS, tensors_consumed, tensors_used
+from stepwell_tensor.siblings import merge_siblings
+
+_DEEPEST = 40  # producers inside one another; `schedule.share` joins the kernels of a longer chain
+
+
+class _Site(NamedTuple):
+    """One read of a tensor, as it will be once its own readers are inlined."""
+
+    root: int
+    """The position of the kernel that it ends up in."""
+    coordinates: tuple[Form, ...]
+    varies: tuple[frozenset[Value], ...]
+    """For each coordinate, the loops that it depends on."""
+    loops: frozenset[Value]
+    is_lookup: bool
+    depth: int
+
+    @property
+    def repeats(self) -> bool:
+        """Whether an element may be read again and again."""
+        return self.is_lookup or not self.loops <= frozenset().union(*self.varies)
+
+
+class _Planner:
+    """Chooses the producers of one region to inline, from the last to the first."""
+
+    def __init__(self, region: Region, inlined: set[Value], spare_cost: int) -> None:
+        self.ops, self.inlined, self.spare_cost = region.ops, inlined, spare_cost
+        self.sites: dict[Value, dict[object, _Site]] = defaultdict(dict)
+        self.pinned = set(region.yields)
+        self.consumers: dict[Value, list[int]] = defaultdict(list)
+        self.reducing: set[int] = set()
+        for at, op in enumerate(self.ops):
+            for tensor in tensors_consumed(op):
+                self.consumers[tensor].append(at)
+        self.costs = self._chain_costs()
+
+    def plan(self) -> None:
+        for at in reversed(range(len(self.ops))):
+            op = self.ops[at]
+            if op.axiom is generate and self._inlines(at, op):
+                self.inlined.add(op.result)
+                for site in self.sites[op.result].values():
+                    self._record(op, site)
+            if op.axiom is generate and op.result in self.inlined:
+                continue
+            if op.axiom in KERNELS or op.axiom is get:
+                self._record(op, _Site(at, (), (), frozenset(), False, 0))
+                self.pinned |= tensors_consumed(op)
+            else:
+                self.pinned |= tensors_used(op)
+                for region in op.regions:
+                    _Planner(region, self.inlined, self.spare_cost).plan()
+
+    def _chain_costs(self) -> dict[Value, float]:
+        """The cost of each producer's element, with the producers that only it reads."""
+        readers = Counter(tensor for op in self.ops for tensor in tensors_used(op))
+        costs: dict[Value, float] = {}
+        for op in self.ops:
+            if op.axiom is generate:
+                private = (t for t in tensors_used(op) if readers[t] == 1 and t in costs)
+                inherited = sum(max(costs[tensor] - 1, 0) for tensor in private)
+                costs[op.result] = _cost(op.regions[0]) + inherited
+        return costs
+
+    def _inlines(self, at: int, op: Op) -> bool:
+        reads, sites = tensors_used(op), list(self.sites[op.result].values())
+        if len(op.results) > 1:
+            return False
+        if not reads and self.costs[op.result] <= 2:
+            return True  # wherever it is read, even if it must exist too
+        if op.result in self.pinned or not sites or max(s.depth for s in sites) >= _DEEPEST:
+            return False
+        last = max(site.root for site in sites)
+        for writes in (self.consumers[tensor] for tensor in reads):
+            if bisect.bisect_right(writes, at) < bisect.bisect_left(writes, last):
+                return False
+        if _reduces(op):
+            return len(sites) == 1 and self._is_epilogue(op, sites[0])
+        extra = self.costs[op.result] - 1  # reading a stored element costs something too
+        if any(site.repeats for site in sites):
+            return _cost(op.regions[0]) <= 1
+        return extra * (len(sites) - 1) <= self.spare_cost
+
+    def _is_epilogue(self, op: Op, site: _Site) -> bool:
+        """Whether the reader has the same grid, which keeps the reduction free to be tiled."""
+        root = self.ops[site.root]
+        if root.axiom not in (generate, update) or site.root in self.reducing:
+            return False
+        params, extents = root.regions[0].params, root.operands[root.axiom is update :]
+        is_same = site.coordinates == tuple(map(form, params)) and extents == op.operands
+        return is_same and site.loops == frozenset(params)
+
+    def _record(self, op: Op, site: _Site) -> None:
+        """Note each read in an op that is evaluated at the site."""
+        if op.axiom is not reduce and _reduces(op):
+            self.reducing.add(site.root)
+        params = op.regions[0].params if site.depth else ()
+        _Reads(self.sites, site, dependences(op), params).visit([op], site.loops, bool(site.depth))
+
+
+class _Reads:
+    def __init__(
+        self,
+        sites: dict[Value, dict[object, _Site]],
+        outer: _Site,
+        depends: Mapping[Value, frozenset[Value]],
+        params: Sequence[Value],
+    ) -> None:
+        self.sites, self.outer, self.depends = sites, outer, depends
+        self.forms = dict(zip(params, outer.coordinates, strict=True))
+        self.varies = dict(zip(params, outer.varies, strict=True))
+
+    def visit(self, ops: Sequence[Op], loops: frozenset[Value], is_inlined: bool = False) -> None:
+        for op in ops:
+            if op.axiom is get:
+                self.record(op, loops)
+            for region in op.regions:
+                own = () if is_inlined else (p for p in region.params if p.type is INDEX)
+                self.visit(region.ops, loops.union(own))
+
+    def record(self, op: Op, loops: frozenset[Value]) -> None:
+        tensor, *indices = op.operands
+        atoms = {atom for at in indices for atom in form(at).atoms if self.depends.get(atom)}
+        computed = [atom for atom in atoms if not atom.is_param]
+        coordinates = tuple(form(at).substitute(self.forms) for at in indices)
+        varies = tuple(
+            frozenset().union(*(self.varies.get(p, {p}) for p in self.depends.get(at, ())))
+            for at in indices
+        )
+        is_lookup = self.outer.is_lookup or any(map(_is_looked_up, computed))
+        site = _Site(self.outer.root, coordinates, varies, loops, is_lookup, self.outer.depth + 1)
+        # Atoms that the op computes hide the site's coordinates, which then count separately.
+        key = (site.root, coordinates, loops, self.outer.coordinates if computed else ())
+        known = self.sites[tensor].setdefault(key, site)
+        if known.depth < site.depth:
+            self.sites[tensor][key] = site
+
+
+def _is_looked_up(at: Value) -> bool:
+    if at.op is None or at.is_param:
+        return False
+    return at.op.axiom is from_int or any(map(_is_looked_up, at.op.operands))
+
+
+def _reduces(op: Op) -> bool:
+    return any(inner.axiom is reduce and is_long(inner) for inner in op.walk())
+
+
+def _cost(region: Region) -> float:
+    total = 0.0
+    for op in region.ops:
+        if op.axiom is reduce:
+            trips = math.prod(extent.constant or 1000 for extent in reduce_extents(op))
+            total += trips * _cost(op.regions[0])
+        elif op.regions:
+            total += 1000
+        elif op.axiom.name in ("affine.floordiv", "affine.rem"):
+            total += 4
+        elif not op.results or op.result.type is not INDEX:
+            total += LANEWISE.get(op.axiom, 1)
+    return total
+
+
+class _Inliner(Rewriter):
+    def __init__(self, context: Context, inlined: set[Value]) -> None:
+        super().__init__([*context.rules, inline_producer, take_extent_from_producer])
+        self.inlined = inlined
+
+    def visit(self, op: Op) -> None:
+        if op.axiom is generate and op.result in self.inlined and tensors_used(op):
+            return  # nothing reads it any more
+        super().visit(op)
+
+
+@rule(get)
+def inline_producer(new: _Inliner, op: Op) -> Replacement:
+    tensor, at = op.operands[0], new.all(op.operands[1:])
+    if tensor not in new.inlined:
+        return None
+
+    def element() -> Sequence[Value]:
+        assert tensor.op
+        with new.afresh():
+            return new.inline(tensor.op.regions[0], *at)
+
+    return active().remember((tensor, at), element)
+
+
+@rule(dim)
+def take_extent_from_producer(new: _Inliner, op: Op) -> Replacement:
+    producer = op.operands[0].made_by(generate)
+    return new.all([producer.operands[op.attrs["axis"]]]) if producer else None
+
+
+def _run(function: Function, context: Context) -> Function:
+    function = merge_siblings(function)
+    inlined: set[Value] = set()
+    _Planner(function.body, inlined, context.options["spare-cost"]).plan()
+    if inlined or context.rules:
+        function = _Inliner(context, inlined).function(function)
+    return merge_siblings(function)
+
+
+FUSE = Phase(
+    "tensor.fuse",
+    "Inline producers into their readers, and merge reductions that read the same data.",
+    _run,
+    before=["tensor.lower_to_mem"],
+    looks_at=["tensor"],
+    options={"spare-cost": 8},
+)

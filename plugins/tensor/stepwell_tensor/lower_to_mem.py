@@ -1,0 +1,282 @@
+"""Give each tensor a buffer, and write in place wherever the old value is dead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepwell import (
+    Body,
+    ConfigError,
+    Context,
+    Function,
+    Op,
+    Phase,
+    Region,
+    Replacement,
+    Rewriter,
+    Type,
+    Value,
+    active,
+    rule,
+)
+from stepwell.errors import suggest
+from stepwell.structure import CARRIES, branch, if_
+from stepwell_affine.algebra import minimum
+from stepwell_affine.axioms import index
+from stepwell_buffer import axioms as buffer
+from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, memory_of
+from stepwell_buffer.kernels import dependences
+from stepwell_buffer.liveness import carried, last_uses
+from stepwell_buffer.shaped import extents_of
+from stepwell_tensor import axioms as tensor
+from stepwell_tensor.axioms import TensorType, is_tensor
+from stepwell_tensor.overlap import clashing_reads
+from stepwell_tensor.reading import tensors_used
+from stepwell_tensor.storage import Storage
+
+POLICIES = ("in-place", "always-copy")
+
+
+class ToBuffers(Rewriter):
+    """While an op is visited, `spent` holds the tensors that nothing needs after it."""
+
+    def __init__(self, function: Function, context: Context) -> None:
+        super().__init__(context.rules)
+        self.storage = Storage(function)
+        self.reuses_memory = context.options["policy"] == "in-place"
+        self.spent: set[Value] = set()
+        self.staged: dict[Op, Callable[[], Value]] = {}
+
+    def convert(self, type: Type) -> Sequence[Type]:
+        return (BufferType(type.element, type.shape) if isinstance(type, TensorType) else type,)
+
+    def is_untouched(self, op: Op) -> bool:
+        return not any(map(is_tensor, op.results)) and super().is_untouched(op)
+
+    def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        self.bind(region.params, args)
+        self.block(region, set())
+        return self.all(region.yields)
+
+    def block(self, region: Region, inherited: set[Value]) -> set[Value]:
+        """Copy the ops. Returns the tensors that the region is free to give away at its end."""
+        outer, last = self.spent, last_uses(region)
+        own = inherited | set(filter(is_tensor, region.params))
+        for at, op in enumerate(region.ops):
+            self.spent = {value for value in op.uses if value in own and last[value] == at}
+            self.visit(op)
+            own.update(filter(is_tensor, op.results))
+        self.spent = outer
+        return own
+
+    def visit(self, op: Op) -> None:
+        passes_tensors = any(map(is_tensor, op.results))
+        if passes_tensors and (op.axiom is if_ or op.axiom in CARRIES):
+            active().location = op.location
+            results = self._branch(op) if op.axiom is if_ else self._loop(op)
+            self.bind(op.results, self._with_known_extents(op.results, results))
+        else:
+            super().visit(op)
+
+    def _branch(self, op: Op) -> Sequence[Value]:
+        spent = self.spent
+
+        def side(region: Region) -> Callable[[], Sequence[Value]]:
+            return lambda: self._hand_over(region.yields, op.results, self.block(region, spent))
+
+        return branch(self[op.operands[0]], *map(side, op.regions))
+
+    def _loop(self, op: Op) -> Sequence[Value]:
+        (region,) = op.regions
+        slots = carried(op, region.params)
+
+        def trip(*args: Value) -> Sequence[Value]:
+            self.bind(region.params, self._with_known_extents(region.params, args))
+            return self._hand_over(region.yields, slots, self.block(region, set()))
+
+        operands = self._hand_over(op.operands, slots, self.spent - region.captures.keys())
+        body = Body(self.converted(region.params), trip)
+        return op.axiom.emit(*operands, regions=[body], **op.attrs)
+
+    def _hand_over(
+        self, values: Sequence[Value], slots: Sequence[Value], spent: set[Value]
+    ) -> list[Value]:
+        """The new values, with a buffer of its own for each of the slots that they end in."""
+        storage, leading = self.storage, len(values) - len(slots)
+        given, taken = list(self.all(values[:leading])), set()
+        for value, slot in zip(values[leading:], slots, strict=True):
+            if not is_tensor(value):
+                given.append(self[value])
+                continue
+            is_free = value in storage.callers or (value in spent and value not in taken)
+            if is_free and not (value in storage.lent and slot in storage.private):
+                given.append(memory_of(self[value]))
+                taken.add(value)
+            else:
+                given.append(self.copy(value))
+        return given
+
+    def _with_known_extents(self, old: Sequence[Value], new: Sequence[Value]) -> list[Value]:
+        """A buffer that a branch or loop passes on keeps the extents that its origins agree on."""
+        viewed = list(new)
+        for at, (before, after) in enumerate(zip(old, new, strict=True)):
+            if is_tensor(before) and None in before.type.shape:
+                known = iter(self.storage.extents(before) or ())
+                found = [next(known, None) if n is None else index(n) for n in before.type.shape]
+                if None not in found:
+                    extents = [self._extent(each) for each in found]
+                    viewed[at] = buffer.view(after, *extents, type=after.type)
+        return viewed
+
+    def _extent(self, known: Value | tuple[Value, int] | None) -> Value:
+        assert known is not None
+        if isinstance(known, tuple):
+            return extents_of(self[known[0]])[known[1]]
+        return self.all([known])[0]
+
+    def copy(self, value: Value) -> Value:
+        """A buffer of its own for a tensor. One that depends on no other is made afresh."""
+        made = value.made_by(tensor.empty) or value.made_by(tensor.generate)
+        if made and len(made.results) == 1 and not tensors_used(made):
+            return self.fill(made, [self.fresh(made, value)])[0]
+        return duplicate(self[value])
+
+    def fresh(self, op: Op, result: Value) -> Value:
+        return buffer.alloc(*self.all(op.operands), type=self.convert(result.type)[0])
+
+    def fill(self, op: Op, targets: Sequence[Value]) -> Sequence[Value]:
+        def body(*point: Value) -> None:
+            for target, value in zip(targets, self.element(op, point), strict=True):
+                target[point] = value
+
+        if op.regions:
+            for_each(self.all(op.operands), body)
+        return targets
+
+    def element(self, op: Op, point: Sequence[Value]) -> Sequence[Value]:
+        with self.afresh():
+            return self.inline(op.regions[0], *point)
+
+    def may_overwrite(self, value: Value) -> bool:
+        return self.reuses_memory and value in self.spent and value not in self.storage.lent
+
+    def target(self, op: Op) -> Value:
+        """The buffer that a `set` or an `update` writes to."""
+        old = op.operands[0]
+        if op.attrs.get("in_place") and (old in self.spent or old in self.storage.callers):
+            return self.all([old])[0]
+        return self.all([old])[0] if self.may_overwrite(old) else self.copy(old)
+
+
+@rule(tensor.dim)
+def lower_dim(new: ToBuffers, op: Op) -> Replacement:
+    return buffer.dim(new[op.operands[0]], **op.attrs)
+
+
+@rule(tensor.get)
+def lower_get(new: ToBuffers, op: Op) -> Replacement:
+    return new.staged[op]() if op in new.staged else buffer.read(*new.all(op.operands))
+
+
+@rule(tensor.set_)
+def lower_set(new: ToBuffers, op: Op) -> Replacement:
+    target = new.target(op)
+    buffer.write.emit(target, *new.all(op.operands[1:]))
+    return target
+
+
+@rule(tensor.empty)
+def lower_empty(new: ToBuffers, op: Op) -> Replacement:
+    return new.fresh(op, op.result)
+
+
+@rule(tensor.generate)
+def lower_generate(new: ToBuffers, op: Op) -> Replacement:
+    """A result takes over the buffer of a spent tensor, if each element only replaces its own."""
+    extents, point = list(new.all(op.operands)), op.regions[0].params
+    donors = [
+        value
+        for value in op.regions[0].captures
+        if is_tensor(value)
+        and new.may_overwrite(value)
+        and extents_of(new[value]) == extents
+        and not clashing_reads(op, value, point)
+    ]
+    targets = []
+    for result in op.results:
+        donor = next((value for value in donors if value.type is result.type), None)
+        donors = [value for value in donors if value is not donor]
+        targets.append(new.fresh(op, result) if donor is None else new[donor])
+    return new.fill(op, targets)
+
+
+@rule(tensor.update)
+def lower_update(new: ToBuffers, op: Op) -> Replacement:
+    """Reads that the kernel might overwrite are made first: they alone, or else the window."""
+    (region,), old, extents = op.regions, op.operands[0], new.all(op.operands[1:])
+    target = new.target(op)
+    clashes = clashing_reads(op, old, region.yields[1:]) if target is new[old] else []
+
+    def store(element: Callable[[Sequence[Value]], Value | None]) -> None:
+        def body(*point: Value) -> None:
+            value, *at = new.element(op, point)
+            staged = element(point)
+            target[at] = value if staged is None else staged
+
+        for_each(extents, body)
+
+    if _stage_reads(new, op, clashes):
+        store(lambda point: None)
+    else:
+        window = allocate(old.type.element, extents)
+        for_each(extents, lambda *at: buffer.write.emit(window, new.element(op, at)[0], *at))
+        store(window.__getitem__)
+    return target
+
+
+def _stage_reads(new: ToBuffers, op: Op, reads: Sequence[Op]) -> bool:
+    """Copy out what these reads see, if each spans fewer axes than the window does."""
+    if not reads:
+        return True
+    params, extents, depends = op.regions[0].params, new.all(op.operands[1:]), dependences(op)
+    spans = [[p for p in params if any(p in depends.get(v, ()) for v in r.operands)] for r in reads]
+    is_plain = all(read in op.regions[0].ops and read.axiom is tensor.get for read in reads)
+    if not is_plain or any(len(span) == len(params) for span in spans):
+        return False
+    for read, span in zip(reads, spans, strict=True):
+        _stage_read(new, op, read, span, extents)
+    return True
+
+
+def _stage_read(
+    new: ToBuffers, op: Op, read: Op, span: Sequence[Value], extents: Sequence[Value]
+) -> None:
+    params = op.regions[0].params
+    # An axis that the read does not span counts once, or not at all if the window is empty.
+    grid = [n if p in span else minimum(n, 1) for p, n in zip(params, extents, strict=True)]
+    staged = allocate(read.result.type, [n for p, n in zip(params, grid, strict=True) if p in span])
+
+    def body(*point: Value) -> None:
+        new.element(op, point)
+        staged[new.all(span)] = new[read.result]
+
+    for_each(grid, body)
+    new.staged[read] = lambda: staged[new.all(span)]
+
+
+def _run(function: Function, context: Context) -> Function:
+    if (policy := context.options["policy"]) not in POLICIES:
+        raise ConfigError(f"tensor.lower_to_mem has no policy {policy!r}", hint=suggest(policy, POLICIES))
+    return ToBuffers(function, context).function(function)
+
+
+LOWER_TO_MEM = Phase(
+    "tensor.lower_to_mem",
+    "Turn tensors into buffers, written in place wherever the old value is dead.",
+    _run,
+    [lower_dim, lower_get, lower_set, lower_empty, lower_generate, lower_update],
+    before=["schedule.share", "schedule.decide", "buffer.free"],
+    removes=["tensor"],
+    always=True,
+    options={"policy": "in-place"},
+)

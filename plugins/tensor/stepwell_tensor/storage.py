@@ -1,0 +1,70 @@
+"""Which tensors may come to share memory, through updates, branches and loops."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from stepwell import Function, Value
+from stepwell_buffer.liveness import handovers
+from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
+
+
+def _reachable(start: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:
+    seen = set(start)
+    pending = list(seen)
+    while pending:
+        fresh = [value for value in edges.get(pending.pop(), ()) if value not in seen]
+        seen.update(fresh)
+        pending += fresh
+    return seen
+
+
+class Storage:
+    """`lent` holds the tensors that may be the caller's memory, and `callers` those that are.
+
+    `private` holds the parameters and results of branches and loops that must not be lent, because
+    they go on to be changed and never to be changed in place.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.sources: dict[Value, list[Value]] = defaultdict(list)
+        self.callers = set(filter(is_tensor, function.body.params))
+        changed: dict[bool, list[Value]] = {True: [], False: []}
+        handed, kept = [], []
+        for op in function.body.walk():
+            handed += [pair for pair in handovers(op) if is_tensor(pair[0])]
+            if op.axiom in (set_, update):
+                in_place = bool(op.attrs.get("in_place"))
+                changed[in_place].append(op.operands[0])
+                self.sources[op.result].append(op.operands[0])
+                if in_place:
+                    kept.append((op.operands[0], op.result))
+                    if op.operands[0] in self.callers:
+                        self.callers.add(op.result)
+        for source, target in handed:
+            self.sources[target].append(source)
+        self.private = _reachable(changed[False], self.sources)
+        self.private -= _reachable(changed[True], self.sources)
+        onward = defaultdict(list)
+        for source, target in [*kept, *(pair for pair in handed if pair[1] not in self.private)]:
+            onward[source].append(target)
+        self.lent = _reachable(self.callers, onward)
+
+    def extents(self, tensor: Value) -> list[Value | tuple[Value, int]] | None:
+        """The extents that all origins of a tensor agree on: values, or axes of other tensors."""
+        origins = [v for v in _reachable([tensor], self.sources) if not self.sources.get(v)]
+        found = {tuple(_extent(origin, axis) for axis in _unknown_axes(origin)) for origin in origins}
+        return list(found.pop()) if len(found) == 1 else None
+
+
+def _unknown_axes(tensor: Value) -> list[int]:
+    return [axis for axis, extent in enumerate(tensor.type.shape) if extent is None]
+
+
+def _extent(origin: Value, axis: int) -> Value | tuple[Value, int]:
+    made = origin.made_by(generate) or origin.made_by(empty)
+    if made is None:
+        return origin, axis
+    asked = made.operands[axis].made_by(dim)
+    return (asked.operands[0], asked.attrs["axis"]) if asked else made.operands[axis]
