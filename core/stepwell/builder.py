@@ -198,9 +198,9 @@ def _attrs_key(attrs: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def _literal_key(value: Any) -> Any:
     """Floats are keyed by their bits: 0.0 is not -0.0, and a NaN is itself."""
-    if type(value) is float:
+    if isinstance(value, float):
         return struct.pack("d", value)
-    return tuple(map(_literal_key, value)) if type(value) is tuple else value
+    return tuple(map(_literal_key, value)) if isinstance(value, tuple) else value
 
 
 def _fingerprint(op: Op, numbers: dict[Value, int]) -> tuple[Any, ...]:

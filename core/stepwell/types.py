@@ -109,4 +109,4 @@ def format_literal(value: Any) -> str:
             return "-nan" if math.copysign(1, value) < 0 else "nan"
         case tuple():
             return "[" + ", ".join(map(format_literal, value)) + "]"
-    return repr(value)
+    return str(value)
