@@ -58,7 +58,8 @@ class Rewriter:
         return tuple(new)
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
-        if len(old) == len(new):
+        # Equal counts pair off, unless one type vanishes and another makes up for it.
+        if len(old) == len(new) and (len(old) < 2 or all(map(self.convert, types_of(old)))):
             for before, after in zip(old, new, strict=True):
                 if before is not after or before in self.values:
                     self.values[before] = after
