@@ -2,8 +2,11 @@
 
 import difflib
 import linecache
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
+
+_EXCERPT_REACH = 120  # characters shown on either side of a fault in a long line
 
 
 class Location(NamedTuple):
@@ -41,9 +44,20 @@ class StepwellError(Exception):
         line = (self.source_line or linecache.getline(location.file, location.line)).rstrip()
         if not line:
             return []
-        before = line[: max(location.column - 1, 0)].lstrip()
-        caret = "    " + "".join(c if c == "\t" else " " for c in before) + "^"
-        return ["    " + line.lstrip(), *([caret] if location.column else [])]
+        at = max(location.column - 1, 0)
+        start = max(at - _EXCERPT_REACH, 0)
+        caret = "    " + "".join(map(_blank, line[start:at].lstrip())) + "^"
+        shown = "    " + line[start : at + _EXCERPT_REACH].lstrip()
+        return [shown, caret] if location.column else [shown]
+
+
+def _blank(character: str) -> str:
+    """White space as wide as the character is in a terminal."""
+    if character == "\t":
+        return character
+    if unicodedata.combining(character):
+        return ""
+    return "  " if unicodedata.east_asian_width(character) in ("W", "F") else " "
 
 
 class CompileError(StepwellError):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import bisect
 import json
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
+from stepwell.annotations import annotations_of, require_annotated_forms
 from stepwell.axiom import Axiom
 from stepwell.errors import IRError, Location, suggest
 from stepwell.ir import Function, Module, Op, Region, Value, types_of
 from stepwell.printer import FORMAT_VERSION
 from stepwell.types import Type
-from stepwell.verify import verify
+from stepwell.verify import verify, verify_ports
 
 MAX_NESTING = 64
 T = TypeVar("T")
@@ -24,8 +27,9 @@ _TOKEN = re.compile(
     | \S | \Z )""",
     re.VERBOSE,
 )
-_WORDS = {"?": None, "true": True, "false": False}
-_WORDS_FOR_FLOATS = ("inf", "-inf", "nan", "-nan")
+_WORDS: dict[str, Any] = {"?": None, "true": True, "false": False}
+_WORDS |= {word: float(word) for word in ("inf", "-inf", "nan", "-nan")}
+_NUMBER = re.compile("-?[0-9]")
 
 
 def parse_module(
@@ -43,6 +47,19 @@ def parse_module(
     return module
 
 
+@contextmanager
+def _blaming(name: str, place: Location) -> Iterator[None]:
+    """Plugins' checks need not foresee every literal that text can hold."""
+    try:
+        yield
+    except IRError as error:
+        if error.location is None:
+            error.cause, error.location = f"{name}: {error.cause}", place
+        raise
+    except Exception as error:
+        raise IRError(f"{name} is malformed ({error!r})", place) from error
+
+
 class _Parser:
     def __init__(
         self, text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str
@@ -58,7 +75,8 @@ class _Parser:
     def advance(self) -> str:
         taken = self.token
         if match := next(self.matches, None):
-            self.token, self.start = match[1], match.start(1)
+            # The end of the file is shown just after the last token, on a line that has text.
+            self.token, self.start = match[1], match.start(1) if match[1] else match.start()
         return taken
 
     def here(self) -> Location:
@@ -110,27 +128,33 @@ class _Parser:
         return Module(tuple(functions.values()))
 
     def function(self) -> Function:
+        place = self.here()
         self.expect("func")
         self.expect("@")
         name = self.literal() if self.token.startswith('"') else self.word("a function name")
         params = self.params(None, "(", ")")
         attrs = self.attrs()
         self.expect("{")
-        return Function(name, self.contents(params, "return"), attrs)
+        function = Function(name, self.contents(params, "return"), attrs)
+        with _blaming(f"@{name}", place):
+            verify_ports(function)
+        return function
 
-    def params(self, owner: Op | None, opener: str, closer: str) -> list[tuple[str, Value]]:
-        def param() -> tuple[str, Type]:
-            name = self.new_name()
+    def params(self, owner: Op | None, opener: str, closer: str) -> dict[str, Value]:
+        params: dict[str, Value] = {}
+
+        def param() -> None:
+            name = self.new_name(params)
             self.expect(":")
-            return name, self.type()
+            params[name] = Value(self.type(), owner, len(params), True)
 
-        declared = enumerate(self.enclosed(opener, param, closer))
-        return [(name, Value(type, owner, i, True)) for i, (name, type) in declared]
+        self.enclosed(opener, param, closer)
+        return params
 
-    def contents(self, params: list[tuple[str, Value]], terminator: str) -> Region:
+    def contents(self, params: dict[str, Value], terminator: str) -> Region:
         self.descend()
         outer = len(self.visible)
-        self.define(params)
+        self.visible.update(params)
         ops = []
         while self.token not in ("}", terminator):
             ops.append(self.op())
@@ -139,12 +163,12 @@ class _Parser:
         while len(self.visible) > outer:
             self.visible.popitem()
         self.depth -= 1
-        return Region([value for _, value in params], ops, yields)
+        return Region(params.values(), ops, yields)
 
     def op(self) -> Op:
-        names = []
+        names: dict[str, None] = {}
         if self.token.startswith("%"):
-            names = self.several(self.new_name)
+            self.several(lambda: names.setdefault(self.new_name(names)))
             self.expect("=")
         place = self.here()
         axiom = self.axioms.get(self.token)
@@ -153,29 +177,27 @@ class _Parser:
         self.advance()
         operands, attrs = self.enclosed("(", self.use, ")"), self.attrs()
         declared = tuple(self.several(self.type)) if self.accept(":") else None
-        rule = axiom.type_rule.__code__
-        if declared and "type" in rule.co_varnames[: rule.co_argcount + rule.co_kwonlyargcount]:
+        if declared and "type" in annotations_of(axiom.type_rule):
             attrs["type"] = declared[0]
         op = Op(axiom, tuple(operands), attrs, place)
         regions = []
         while self.accept("{"):
             regions.append(self.contents(self.params(op, "|", "|"), "yield"))
-        op.seal(tuple(regions), axiom.result_types(op, tuple(regions)))
+        with _blaming(axiom.name, place):
+            require_annotated_forms(axiom.type_rule, attrs)
+            op.seal(tuple(regions), axiom.result_types(op, tuple(regions)))
         found = types_of(op.results)
         if declared not in (None, found):
             raise IRError(f"{axiom.name} gives {list(found)}, not {list(declared or ())}", place)
         if len(names) != len(found):
             raise IRError(f"{axiom.name} has {len(found)} results, not {len(names)}", place)
-        self.define(list(zip(names, op.results, strict=True)))
+        self.visible.update(zip(names, op.results, strict=True))
         return op
 
-    def define(self, named: list[tuple[str, Value]]) -> None:
-        for name, value in named:
-            if self.visible.setdefault(name, value) is not value:
-                raise IRError(f"{name} is defined twice", value.op and value.op.location)
-
-    def new_name(self) -> str:
-        if not self.token.startswith("%") or len(self.token) == 1 or self.token in self.visible:
+    def new_name(self, siblings: Mapping[str, object]) -> str:
+        if self.token in self.visible or self.token in siblings:
+            raise IRError(f"{self.token} is defined twice", self.here())
+        if not self.token.startswith("%") or len(self.token) == 1:
             self.fail("the name of a new value")
         return self.advance()
 
@@ -211,26 +233,30 @@ class _Parser:
         try:
             if token.startswith('"'):
                 value = json.loads(token, strict=False)
-            elif token in _WORDS_FOR_FLOATS or token.lstrip("-")[:1].isdigit():
+            elif _NUMBER.match(token):
                 value = int(token) if token.lstrip("-").isdigit() else float(token)
             else:
-                return self.type()
+                return self.type("a number, a string, a list or a type")
         except ValueError:
             self.fail("a well-formed string or number")
+        if value in (math.inf, -math.inf):
+            self.fail("a number that fits 64 bits", "write inf for infinity")
         self.advance()
         return value
 
-    def type(self) -> Type:
+    def type(self, wanted: str = "a type") -> Type:
         place, known = self.here(), self.types.get(self.token)
         if known is None:
-            self.fail("a type", suggest(self.token, self.types))
+            self.fail(wanted, suggest(self.token, self.types))
         name = self.advance()
         if isinstance(known, Type):
             return known
         parameters = self.enclosed("<", self.literal, ">")
-        try:
-            made: Type = known(*parameters)
-        except (IRError, TypeError) as error:
-            cause = error.cause if isinstance(error, IRError) else "wrong parameters"
-            raise IRError(f"type {name}: {cause}", place) from None
+        fields = annotations_of(known)
+        with _blaming(f"type {name}", place):
+            require_annotated_forms(known, dict(zip(fields, parameters, strict=False)))
+            try:
+                made: Type = known(*parameters)
+            except TypeError:
+                raise IRError(f"its parameters are <{', '.join(fields)}>") from None
         return made

@@ -1,12 +1,15 @@
 """Check that a module is well-formed: scopes, types, calls and each axiom's own conditions."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from stepwell.axiom import Interface
 from stepwell.errors import IRError, suggest
 from stepwell.ir import Function, Module, Op, Region, Value, types_of, without_tokens
 from stepwell.structure import CALLS
-from stepwell.types import Type
+from stepwell.types import Port, Type, format_literal
+
+MAX_RANK = 64  # as in NumPy
 
 VERIFIES: Interface[Callable[[Op, Function], None]] = Interface(
     "Conditions that a type rule cannot see. Raises `IRError` if the op breaks one."
@@ -19,9 +22,52 @@ def verify(module: Module) -> None:
     if len(functions) != len(module.functions):
         raise IRError("two functions have the same name")
     for function in module.functions:
+        verify_ports(function)
         _Verifier(function, functions).region(function.body)
         for param in function.body.params:
             param.type.verify_parameter(function)
+
+
+def verify_ports(function: Function) -> None:
+    """The attributes `takes` and `gives` must describe the values, as backends trust them."""
+    for name, values in (("takes", function.body.params), ("gives", function.body.yields)):
+        if name not in function.attrs:
+            continue
+        ports, types = function.attrs[name], list(types_of(without_tokens(values)))
+        if not (isinstance(ports, tuple) and all(map(_is_port, ports))):
+            example = '[["float64", [?, 3]], ["int64", ?]] is an array and a scalar'
+            raise IRError(f"`{name}` must list [dtype, shape] pairs", hint=example)
+        rest = types.copy()
+        if not all(_take_carriers(Port(*port), rest) for port in ports) or rest:
+            raise IRError(
+                f"`{name}` is {format_literal(ports)}, but @{function.name} {name} {types}",
+                hint="an array is the address of its elements, then an i64 for each ?",
+            )
+
+
+def _is_port(port: Any) -> bool:
+    match port:
+        case (str(), tuple(shape)) if len(shape) <= MAX_RANK:
+            return all(n is None or (type(n) is int and 0 <= n < 2**63) for n in shape)
+        case (str(), None):
+            return True
+    return False
+
+
+def _take_carriers(port: Port, types: list[Any]) -> bool:
+    """Remove the leading types that carry the port, and say whether they were right."""
+    if not types:
+        return False
+    first = types.pop(0)
+    if first.port or port.shape is None:
+        return bool(first.port == port)
+    count = port.shape.count(None)
+    extents = [extent.port for extent in types[:count]]
+    del types[:count]
+    is_address = type(first).export is not Type.export
+    element = getattr(first, "element", None)
+    holds_dtype = element is None or element.port == Port(port.dtype)
+    return is_address and holds_dtype and extents == [Port("int64")] * count
 
 
 class _Verifier:
