@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,12 @@ class Settings:
     disable: tuple[str, ...] = ()
     phases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     file: Path | None = None
+    overridden: frozenset[str] = frozenset()
+    """The settings that an argument or the environment gave, for which `file` is not to blame."""
 
     def error(self, key: str, cause: str, hint: str = "") -> ConfigError:
-        where = f"{self.file}: tool.stepwell.{key}" if self.file else key
+        in_file = self.file and key.partition(".")[0] not in self.overridden
+        where = f"{self.file}: tool.stepwell.{key}" if in_file else key
         return ConfigError(f"{where}: {cause}", hint=hint)
 
 
@@ -34,7 +37,7 @@ def _is_tables(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())
 
 
-_FORMS = {
+_FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "frontend": (lambda value: isinstance(value, str), "a name"),
     "backend": (lambda value: isinstance(value, str), "a name"),
     "pipeline": (_is_names, "a list of phase names"),
@@ -46,20 +49,21 @@ _FORMS = {
 def load_settings(folder: Path, **arguments: Any) -> Settings:
     """The settings for code in `folder`. An argument that is None is not given."""
     settings = Settings()
-    for parent in (folder.absolute(), *folder.absolute().parents):
-        if (file := parent / "pyproject.toml").is_file():
+    folder = Path(os.path.abspath(folder))  # unlike `Path.absolute`, this takes out ".."
+    for parent in (folder, *folder.parents):
+        if os.path.isfile(file := parent / "pyproject.toml"):
             settings = _updated(Settings(file=file), _read_table(file))
             break
     given = {"backend": os.environ.get("STEPWELL_BACKEND") or None}
     given |= {key: value for key, value in arguments.items() if value is not None}
     given = {key: value for key, value in given.items() if value is not None}
-    return replace(_updated(replace(settings, file=None), given), file=settings.file)
+    return _updated(replace(settings, overridden=frozenset(given)), given)
 
 
 def _read_table(file: Path) -> Mapping[str, Any]:
     try:
         tool = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{file}: {error}") from None
     table = tool.get("stepwell", {}) if isinstance(tool, dict) else {}
     if not isinstance(table, dict):
@@ -74,6 +78,17 @@ def _updated(settings: Settings, table: Mapping[str, Any]) -> Settings:
         fits, form = _FORMS[key]
         if not fits(value):
             raise settings.error(key, f"expected {form}, found {value!r}")
+        if key == "phases":
+            _require_quoted_names(settings, value)
         changes: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value}
         settings = replace(settings, **changes)
     return settings
+
+
+def _require_quoted_names(settings: Settings, phases: Mapping[str, Mapping[str, Any]]) -> None:
+    """TOML reads `phases.mem.sroa` as a table in a table."""
+    for plugin, table in phases.items():
+        for name, options in table.items():
+            if "." not in plugin and isinstance(options, dict):
+                hint = f'write [tool.stepwell.phases."{plugin}.{name}"]'
+                raise settings.error("phases", "a phase's name needs quotes", hint)

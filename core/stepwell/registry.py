@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -39,6 +41,7 @@ class _Loader(stevedore.ExtensionManager[Any]):
 
     def __init__(self, group: str, points: Iterable[EntryPoint]) -> None:
         self.points = list(points)
+        self.failure: PluginError | None = None
         super().__init__(group)
 
     def list_entry_points(self) -> list[EntryPoint]:
@@ -48,15 +51,14 @@ class _Loader(stevedore.ExtensionManager[Any]):
         # Not through `on_load_failure_callback`, which never hears of an AssertionError.
         try:
             return super()._load_one_plugin(ep, *args, **kwargs)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            disable = f', or add "{ep.name}" to `disable` in [tool.stepwell]'
             self.failure = PluginError(
                 f"{ep.name!r} of {distribution(ep)} ({ep.value}) failed to load: {error!r}",
-                hint=f'repair or uninstall it, or add "{ep.name}" to `disable` in [tool.stepwell]',
+                hint="repair or uninstall it" + (disable if ep.group == PLUGINS else ""),
             )
             self.failure.__cause__ = error
             return None
-
-    failure: PluginError | None = None
 
     def loaded(self) -> dict[str, Any]:
         if self.failure:
@@ -80,37 +82,69 @@ class Registry:
         self.manager = pluggy.PluginManager("stepwell")
         self.manager.add_hookspecs(hooks)
         self.hook = self.manager.hook
-        try:
-            for name, plugin in plugins.items():
+        for name, plugin in plugins.items():
+            with _blaming(name, "to register"):
                 self.manager.register(plugin, name)
-            for specs in self.hook.stepwell_hookspecs():
-                self.manager.add_hookspecs(specs)
-            self.manager.check_pending()
-        except pluggy.PluginValidationError as error:
-            raise PluginError(str(error)) from None
-        self.types: dict[str, Any] = {"bool": BOOL} | self.gather("stepwell_types", _type_name)
-        self.axioms: dict[str, Axiom] = {axiom.name: axiom for axiom in axioms_in(structure)}
-        self.axioms |= self.gather("stepwell_axioms")
+        for each in self.hook.stepwell_hookspecs.get_hookimpls():
+            with _blaming(each.plugin_name, "in stepwell_hookspecs"):
+                specs: Any = each.function()
+                if specs is not None:
+                    self.manager.add_hookspecs(specs)
+        for name, plugin in plugins.items():
+            self._check_hooks(name, plugin)
+        core = {axiom.name: axiom for axiom in axioms_in(structure)}
+        self.types: dict[str, Any] = self.gather("stepwell_types", _type_name, {"bool": BOOL})
+        self.axioms: dict[str, Axiom] = self.gather("stepwell_axioms", core=core)
         self.phases: dict[str, Phase] = self.gather("stepwell_phases")
+
+    def _check_hooks(self, name: str, plugin: Any) -> None:
+        """A hook that is misspelt or not marked would silently never be called."""
+        known = [hook for hook, caller in vars(self.hook).items() if caller.has_spec()]
+        for attribute, function in inspect.getmembers(plugin, inspect.isroutine):
+            if marks := self.manager.parse_hookimpl_opts(plugin, attribute):
+                hook = marks.get("specname") or attribute
+                if hook not in known and not marks.get("optionalhook"):
+                    cause = f"plugin {name} implements {hook}, but there is no such hook"
+                    raise PluginError(cause, hint=suggest(hook, known))
+            elif attribute in known and not hasattr(function, "stepwell_spec"):
+                cause = f"plugin {name} does not mark {attribute} as a hook"
+                raise PluginError(cause, hint="decorate it with @stepwell.hookimpl")
 
     def contributions(self, hook: str) -> dict[str, list[Any]]:
         """What each plugin returns from a hook that takes no arguments."""
-        implementations = getattr(self.hook, hook).get_hookimpls()
-        return {each.plugin_name: list(each.function() or ()) for each in implementations}
+        given: dict[str, list[Any]] = {}
+        for each in getattr(self.hook, hook).get_hookimpls():
+            with _blaming(each.plugin_name, f"in {hook}"):
+                given.setdefault(each.plugin_name, []).extend(each.function() or ())
+        return given
 
     def gather(
-        self, hook: str, name_of: Callable[[Any], str] = lambda item: item.name
+        self,
+        hook: str,
+        name_of: Callable[[Any], str] = lambda item: item.name,
+        core: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Everything that plugins return from a hook, by name. A name given twice is an error."""
-        items: dict[str, Any] = {}
-        owners: dict[str, str] = {}
+        items = dict(core or {})
+        owners = dict.fromkeys(items, "the core")
         for plugin, given in self.contributions(hook).items():
             for item in given:
-                name = name_of(item)
+                with _blaming(plugin, f"in {hook}"):
+                    name = name_of(item)
                 if name in items:
-                    raise PluginError(f"plugins {owners[name]} and {plugin} both define {name}")
-                items[name], owners[name] = item, plugin
+                    raise PluginError(f"{owners[name]} and plugin {plugin} both define {name}")
+                items[name], owners[name] = item, f"plugin {plugin}"
         return items
+
+
+@contextmanager
+def _blaming(plugin: str, step: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise PluginError(
+            f"plugin {plugin} failed {step}: {type(error).__name__}: {error}"
+        ) from error
 
 
 def _type_name(type: Type | type[Type]) -> str:
