@@ -1,11 +1,11 @@
 """The `stepwell` command."""
 
 import argparse
-import ast
+import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from stepwell import registry
 from stepwell.compiler import Compiler
@@ -13,7 +13,6 @@ from stepwell.config import load_settings
 from stepwell.errors import StepwellError
 from stepwell.ir import Module
 from stepwell.printer import print_module
-from stepwell.types import Port
 
 
 def list_plugins(compiler: Compiler, options: argparse.Namespace) -> None:
@@ -46,52 +45,26 @@ def optimize(compiler: Compiler, options: argparse.Namespace) -> None:
 
 def run(compiler: Compiler, options: argparse.Namespace) -> None:
     """Compile the first function of a file, call it and print its results."""
-    from stepwell.convention import ports
+    from stepwell import running  # here, as it imports NumPy
 
     module = _read_module(compiler, options.file)
-    takes, _ = ports(module.main)
-    if len(takes) != len(options.args):
-        name = module.main.name
-        raise StepwellError(f"@{name} takes {len(takes)} arguments, not {len(options.args)}")
-    args = [_read_argument(text, port) for text, port in zip(options.args, takes, strict=True)]
-    function = compiler.compile(module)
-    try:
-        results = function(*args)
-    except Exception as error:  # whatever the program's checks name
-        raise StepwellError(f"the program raised {type(error).__name__}: {error}") from None
-    for result in results if isinstance(results, tuple) else [results]:
-        if result is not None:
-            print(result)
+    for result in running.run(compiler, module, options.args):
+        print(result)
 
 
 def _read_module(compiler: Compiler, file: str) -> Module:
     name = "<stdin>" if file == "-" else file
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        return compiler.parse(data.decode("utf-8-sig"), name)
-    except (OSError, UnicodeDecodeError) as error:
-        raise StepwellError(f"cannot read {name}: {error}") from None
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
+    except OSError as error:
+        raise StepwellError(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise StepwellError(f"cannot read {name}: {error}", hint="save it as UTF-8") from None
+    return compiler.parse(text, name)
 
 
-def _read_argument(text: str, port: Port) -> Any:
-    import numpy as np
-
-    try:
-        given = np.asarray(np.load(text) if text.endswith(".npy") else ast.literal_eval(text))
-        with np.errstate(all="ignore"):
-            value = given.astype(port.dtype, order="C")
-    except (OSError, EOFError, ValueError, TypeError, SyntaxError, OverflowError) as error:
-        raise StepwellError(f"cannot read the argument {text!r}: {error}") from None
-    if value.dtype.kind != "f" and not np.array_equal(value, given):
-        raise StepwellError(f"the argument {text!r} does not fit {port.dtype}")
-    shape = port.shape or ()
-    fits = (want in (None, got) for want, got in zip(shape, value.shape, strict=False))
-    if len(shape) != value.ndim or not all(fits):
-        raise StepwellError(f"the argument {text!r} has shape {value.shape}, not {shape}")
-    return value[()] if port.shape is None else value
-
-
-def _arguments() -> argparse.ArgumentParser:
+def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="stepwell", description="A tensor compiler.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     actions = {"plugins": list_plugins, "pipeline": list_pipeline, "opt": optimize, "run": run}
@@ -101,22 +74,34 @@ def _arguments() -> argparse.ArgumentParser:
         if action in (optimize, run):
             command.add_argument("file", metavar="FILE", help="a .swir file, or - for stdin")
         if action is run:
-            command.add_argument("args", nargs="*", metavar="ARG", help="a .npy file or a literal")
+            command.usage = "%(prog)s [options] FILE [ARG ...]"
+            command.epilog = "Each ARG is a .npy file or a literal such as -1e-3 or [[1,2],[3,4]]."
         command.add_argument("--backend", help="the backend to compile for")
         command.add_argument(
             "--pipeline",
             type=lambda text: text.replace(",", " ").split(),
             help='phases to run, with commas between ("" runs none)',
         )
-    return parser
+    # The ARGs are what is left over, because argparse takes -1e5 and -inf for options.
+    options, rest = parser.parse_known_args(argv)
+    options.args = [arg for arg in rest if arg != "--"]
+    if extra := [arg for arg in options.args if options.action is not run or arg.startswith("--")]:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return options
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _arguments().parse_args(argv)
+    options = _parse_options(argv)
     try:
-        settings = load_settings(Path.cwd(), backend=options.backend, pipeline=options.pipeline)
+        settings = load_settings(Path(), backend=options.backend, pipeline=options.pipeline)
         options.action(Compiler(settings, verifies=True), options)
+        sys.stdout.flush()
     except StepwellError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:  # the reader has had enough; Python's last flush must not complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
     return 0
