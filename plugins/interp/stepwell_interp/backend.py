@@ -41,8 +41,12 @@ def _run(module: Module, *given: Any) -> list[Any]:
                 got for want, got in zip(port[1] or (), value.shape, strict=True) if want is None
             ]
             args += [p.type.literal(n) for p, n in zip(body.params[at][1:], lengths, strict=True)]
-    with np.errstate(all="ignore"):
-        results = Interpreter(module).call(module.main.name, *args)
+    interpreter = Interpreter(module)
+    try:
+        with np.errstate(all="ignore"):
+            results = interpreter.call(module.main.name, *args)
+    finally:
+        interpreter.idle.clear()  # its frames form a cycle, which would keep the arguments alive
     exported = []
     for port, at in zip(gives, spread(gives, body.yields), strict=True):
         type = body.yields[at.start].type
