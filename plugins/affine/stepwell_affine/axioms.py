@@ -77,7 +77,10 @@ def _product(atoms: tuple[Value, ...]) -> Value:
 
 
 def _recombined(polynomial: Form) -> Form:
-    """(x floordiv d) * d + x rem d  =>  x"""
+    """(x floordiv d) * d + x rem d  =>  x
+
+    This takes d not to be 0, which a run-time extent with an element in it is not.
+    """
     atoms = polynomial.atoms
     for remainder in atoms:
         if division := remainder.made_by(rem):

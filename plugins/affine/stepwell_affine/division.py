@@ -12,7 +12,7 @@ _TRUSTED = 2**61
 
 
 @VERIFIES.implement(floordiv, rem)
-def _(op: Op, function: Function) -> None:
+def forbid_zero_divisor(op: Op, function: Function) -> None:
     require(op.operands[1].constant != 0, f"{op.axiom.name} divides by the constant 0")
 
 

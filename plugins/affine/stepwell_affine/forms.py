@@ -1,4 +1,4 @@
-"""Polynomials over index values: the canonical form in which indices are compared and reasoned on."""
+"""Polynomials over index values: the form in which indices are compared and reasoned on."""
 
 from __future__ import annotations
 

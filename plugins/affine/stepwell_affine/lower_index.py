@@ -2,10 +2,23 @@
 
 from collections.abc import Sequence
 
-from stepwell import Context, Function, Op, Phase, Replacement, Rewriter, Type, Value, rule
+from stepwell import (
+    Context,
+    Function,
+    Op,
+    Phase,
+    Replacement,
+    Rewriter,
+    Type,
+    Value,
+    axioms_in,
+    rule,
+)
 from stepwell.structure import const
 from stepwell_affine import axioms as affine
+from stepwell_affine import shorthands
 from stepwell_affine.axioms import INDEX
+from stepwell_affine.loops import for_range, reduce, reduce_extents
 from stepwell_affine.ranges import at_most
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
@@ -17,11 +30,31 @@ _COUNTERPARTS = {
     affine.select: arith.select,
     affine.compare: arith.compare,
 }
+_REPLACED_FIRST = [reduce, *axioms_in(shorthands)]
 
 
 class ToIntegers(Rewriter):
     def convert(self, type: Type) -> Sequence[Type]:
         return (I64 if type is INDEX else type,)
+
+    def is_untouched(self, op: Op) -> bool:
+        # A region may pass an index from call to call, with no op that a rule would notice.
+        return not op.regions and super().is_untouched(op)
+
+
+@rule(reduce)
+def reduce_in_order(new: Rewriter, op: Op) -> Replacement:
+    """A reduction that no schedule has expanded becomes a nest of loops."""
+    extents = new.all(reduce_extents(op))
+
+    def nest(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if len(point) == len(extents):
+            return new.inline(op.regions[0], *point, *carried)
+        return for_range(
+            0, extents[len(point)], lambda i, *so_far: nest([*point, i], so_far), carried
+        )
+
+    return nest([], new.all(op.operands[len(extents) :]))
 
 
 @rule(const)
@@ -34,7 +67,7 @@ def lower_sum(new: Rewriter, op: Op) -> Value:
     total = arith.constant(0, I64)
     for term, coefficient in zip(new.all(op.operands), op.attrs["coefficients"], strict=True):
         total = total - term if coefficient == -1 else total + term * coefficient
-    return total + op.attrs.get("offset", 0)
+    return total + int(op.attrs.get("offset", 0))
 
 
 @rule(affine.mul)
@@ -53,6 +86,12 @@ def lower_division(new: Rewriter, op: Op) -> Value:
     return convert(x // divisor if op.axiom is affine.floordiv else x % divisor, I64)
 
 
+@rule(affine.compare)
+def lower_decided_comparison(new: Rewriter, op: Op) -> Replacement:
+    """Parsed IR is not yet normalized, and this is the last chance to drop a bounds check."""
+    return affine.decide_by_ranges(op)
+
+
 @rule(*_COUNTERPARTS)
 def lower_to_counterpart(new: Rewriter, op: Op) -> Value:
     return _COUNTERPARTS[op.axiom](*new.all(op.operands), **op.attrs)
@@ -68,14 +107,17 @@ RULES = [
     lower_sum,
     lower_product,
     lower_division,
+    lower_decided_comparison,
     lower_to_counterpart,
     drop_conversion,
 ]
+_LOWERED = [axiom for each in RULES for axiom in each.axioms]
 
 
 def _run(function: Function, context: Context) -> Function:
-    if not function.body.axioms.isdisjoint([affine.floordiv, affine.rem]):
-        function = Rewriter().function(function, reuse=False)  # parsed IR is not yet normalized
+    if not function.body.axioms.isdisjoint([affine.floordiv, affine.rem, *_REPLACED_FIRST]):
+        # Nothing is reused, since parsed IR is not yet normalized.
+        function = Rewriter([reduce_in_order]).function(function, reuse=False)
     return ToIntegers(context.rules).function(function)
 
 
@@ -85,6 +127,6 @@ LOWER_INDEX = Phase(
     _run,
     RULES,
     after=["buffer.lower_ptr"],
-    removes=[axiom.name for each in RULES for axiom in each.axioms if axiom is not const],
+    removes=sorted({a.name for a in (*_LOWERED, *_REPLACED_FIRST) if a is not const}),
     always=True,
 )

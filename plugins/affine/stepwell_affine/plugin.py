@@ -1,5 +1,5 @@
 from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
-from stepwell_affine import axioms, loops
+from stepwell_affine import axioms, loops, shorthands
 from stepwell_affine.lower_for import LOWER_FOR
 from stepwell_affine.lower_index import LOWER_INDEX
 from stepwell_affine.outline_parallel import OUTLINE_PARALLEL
@@ -12,7 +12,7 @@ def stepwell_types() -> list[Type]:
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
-    return axioms_in(axioms, loops)
+    return axioms_in(axioms, loops, shorthands)
 
 
 @hookimpl
