@@ -30,7 +30,7 @@ from stepwell.structure import (
     unwrap,
 )
 from stepwell_affine.axioms import INDEX, Index, index, require_indices
-from stepwell_affine.ranges import BOUNDS, Bounds, at_most, form, less
+from stepwell_affine.ranges import BOUNDS, GREATEST, Bounds, at_most, form, less
 from stepwell_arith.types import I64, is_scalar
 
 
@@ -42,7 +42,7 @@ def _require_counter(*types: Type) -> Type:
 @axiom("affine.for")
 def for_(start: Type, stop: Type, *initial: Type, regions: Sequence[Region], step: int = 1) -> Any:
     """Run the region for start, start + step and so on below stop, carrying values along."""
-    require(type(step) is int and step > 0, "`step` must be a positive integer")
+    require(type(step) is int and 0 < step <= GREATEST, "`step` must be a positive 64-bit integer")
     require_region(regions, (_require_counter(start, stop), *initial), initial)
     return initial
 
