@@ -16,9 +16,10 @@ from stepwell.errors import IRError, Location, suggest
 from stepwell.ir import Function, Module, Op, Region, Value, types_of
 from stepwell.printer import FORMAT_VERSION
 from stepwell.types import Type
-from stepwell.verify import verify, verify_ports
+from stepwell.verify import verify
 
 MAX_NESTING = 64
+MAX_INTEGER_BITS = 128  # room for the product of two words
 T = TypeVar("T")
 
 _TOKEN = re.compile(
@@ -39,7 +40,7 @@ def parse_module(
     parser = _Parser(text, axioms, types, file)
     try:
         module = parser.module()
-        verify(module)
+        verify(module, parser.places)
     except IRError as error:
         if error.location:
             error.source_line = text.split("\n")[error.location.line - 1]
@@ -68,6 +69,7 @@ class _Parser:
         self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self.matches = _TOKEN.finditer(text)
         self.visible: dict[str, Value] = {}
+        self.places: dict[str, Location] = {}
         self.depth = 0
         self.token, self.start = "", 0
         self.advance()
@@ -125,20 +127,17 @@ class _Parser:
             function = self.function()
             if functions.setdefault(function.name, function) is not function:
                 raise IRError(f"@{function.name} is defined twice", place)
+            self.places[function.name] = place
         return Module(tuple(functions.values()))
 
     def function(self) -> Function:
-        place = self.here()
         self.expect("func")
         self.expect("@")
         name = self.literal() if self.token.startswith('"') else self.word("a function name")
         params = self.params(None, "(", ")")
         attrs = self.attrs()
         self.expect("{")
-        function = Function(name, self.contents(params, "return"), attrs)
-        with _blaming(f"@{name}", place):
-            verify_ports(function)
-        return function
+        return Function(name, self.contents(params, "return"), attrs)
 
     def params(self, owner: Op | None, opener: str, closer: str) -> dict[str, Value]:
         params: dict[str, Value] = {}
@@ -241,6 +240,8 @@ class _Parser:
             self.fail("a well-formed string or number")
         if value in (math.inf, -math.inf):
             self.fail("a number that fits 64 bits", "write inf for infinity")
+        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+            self.fail(f"an integer of at most {MAX_INTEGER_BITS} bits")
         self.advance()
         return value
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from stepwell.axiom import Interface
-from stepwell.errors import IRError, suggest
+from stepwell.errors import IRError, Location, suggest
 from stepwell.ir import Function, Module, Op, Region, Value, types_of, without_tokens
 from stepwell.structure import CALLS
 from stepwell.types import Port, Type, format_literal
@@ -16,19 +16,25 @@ VERIFIES: Interface[Callable[[Op, Function], None]] = Interface(
 )
 
 
-def verify(module: Module) -> None:
-    """Raise an `IRError` for the first fault."""
+def verify(module: Module, places: Mapping[str, Location] | None = None) -> None:
+    """Raise an `IRError` for the first fault. One in no op gets its function's place, if given."""
     functions = {function.name: function for function in module.functions}
     if len(functions) != len(module.functions):
         raise IRError("two functions have the same name")
     for function in module.functions:
-        verify_ports(function)
-        _Verifier(function, functions).region(function.body)
-        for param in function.body.params:
-            param.type.verify_parameter(function)
+        try:
+            _verify_ports(function)
+            _Verifier(function, functions).region(function.body)
+            for param in function.body.params:
+                param.type.verify_parameter(function)
+        except IRError as error:
+            if error.location is None:
+                error.cause = f"@{function.name}: {error.cause}"
+                error.location = places.get(function.name) if places else None
+            raise
 
 
-def verify_ports(function: Function) -> None:
+def _verify_ports(function: Function) -> None:
     """The attributes `takes` and `gives` must describe the values, as backends trust them."""
     for name, values in (("takes", function.body.params), ("gives", function.body.yields)):
         if name not in function.attrs:
@@ -40,7 +46,7 @@ def verify_ports(function: Function) -> None:
         rest = types.copy()
         if not all(_take_carriers(Port(*port), rest) for port in ports) or rest:
             raise IRError(
-                f"`{name}` is {format_literal(ports)}, but @{function.name} {name} {types}",
+                f"`{name}` is {format_literal(ports)}, but it {name} {types}",
                 hint="an array is the address of its elements, then an i64 for each ?",
             )
 
@@ -85,12 +91,12 @@ class _Verifier:
                 error.location = error.location or op.location
                 raise
         if not self.visible.issuperset(region.yields):
-            raise IRError(f"a region of @{self.function.name} yields a value that it cannot see")
+            raise IRError("a region yields a value that it cannot see")
         self.visible.difference_update(region.params, *(op.results for op in region.ops))
 
     def define(self, values: tuple[Value, ...]) -> None:
         if not self.defined.isdisjoint(values):
-            raise IRError(f"a value of @{self.function.name} is defined twice")
+            raise IRError("a value is defined twice")
         self.defined.update(values)
         self.visible.update(values)
 

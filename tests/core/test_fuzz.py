@@ -11,7 +11,7 @@ from stepwell import Compiler, IRError, Settings, StepwellError, testing
 from stepwell.cli import main
 
 SAMPLES = Path(__file__).with_name("samples")
-ARGUMENTS = {"scale": ["[1, 2]", "3"], "mixed": ["1.5", "2"]}
+ARGUMENTS = {"scale": ["[1, 2]", "3"], "mixed": ["1.5", "2"], "squares": ["[[1, 2]]", "0"]}
 ROUNDS = settings().max_examples
 
 TOKEN = re.compile(r'"[^"\n]*"|-?[\w.%]+|\S')

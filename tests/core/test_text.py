@@ -30,7 +30,12 @@ ODD_TEXT = [
 
 texts = st.text() | st.sampled_from(ODD_TEXT)
 literals = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | texts | st.sampled_from(TYPES),
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**127), 2**127)
+    | st.floats()
+    | texts
+    | st.sampled_from(TYPES),
     lambda inner: st.lists(inner, max_size=3).map(tuple),
 )
 steps = st.recursive(
@@ -142,6 +147,7 @@ func @f(%0: bool) [inline=true] {
         ("%y = const [value=1, ^value=2] : i64", "an attribute that is not set yet"),
         ("%y = ^const [value=256] : u8", "256 does not fit u8"),
         ("%y = ^const [value=1] : f64", "needs a point"),
+        (f"%y = const [value=^{2**128}] : i64", "an integer of at most 128 bits"),
         ("%y = const [value=^1e999] : f64", "a number that fits 64 bits"),
         ("%y = const [value=^" + "9" * 5000 + "] : i64", "a well-formed string or number"),
         ('call [callee=^"f]', "a well-formed string or number"),
