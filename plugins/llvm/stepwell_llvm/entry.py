@@ -178,7 +178,9 @@ class EntryBuilder:
             case EitherResult(index, options):
 
                 def option(number: int) -> Value:
-                    this = lambda: self._box(options[number], results, args)  # noqa: E731
+                    def this() -> Value:
+                        return self._box(options[number], results, args)
+
                     if number == len(options) - 1:
                         return this()
                     return either(read(slots[index]).eq(number), this, lambda: option(number + 1))

@@ -69,7 +69,7 @@ class Heap:
         set_word(self.lock, 0)
 
     def functions(self) -> list[Function]:
-        plain = (self.take, self.give, self.allocate, self.claim, self.free, self.end_call)
+        plain: Any = (self.take, self.give, self.allocate, self.claim, self.free, self.end_call)
         return [c_function(build) for build in (*plain, *self.numpy_allocator())]
 
     def take(self, size: Value) -> Value:
