@@ -191,7 +191,10 @@ def test_an_endless_program_can_be_interrupted():
         loop { llvm.pause yield %c }
     }""")
     command = [*COMMAND, "run", "spin.swir", "1", "33", "true"]
+    # A background job ignores SIGINT and would pass that on, whereas a handler is not inherited.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        signal.signal(signal.SIGINT, previous)
         assert process.stdout.read(1) == b"!"
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60) == (b"", b"")
