@@ -229,6 +229,24 @@ BOUNDS.implement(likely)(lambda op, value: Bounds(cases=[form(op.operands[0])]))
 likely.normalizer(lambda op: None if op.operands[0].constant is None else op.operands[0])
 
 
+@axiom("affine.within", semantics=lambda x, least, greatest: x)
+def within(x: Type, least: Type, greatest: Type) -> Type:
+    """The first operand, with a promise that it lies between the others wherever this op runs."""
+    return require_indices(x, least, greatest)
+
+
+@BOUNDS.implement(within)
+def _(op: Op, value: Value) -> Bounds:
+    x, least, greatest = map(form, op.operands)
+    return Bounds([least, x], [greatest, x])
+
+
+@within.normalizer
+def drop_known_promise(op: Op) -> Replacement:
+    x, least, greatest = op.operands
+    return x if x.constant is not None or (at_most(least, x) and at_most(x, greatest)) else None
+
+
 @axiom("affine.compare", floats=True)
 def compare(x: Type, y: Type, *, predicate: str) -> Type:
     """Compare by "eq", "ne", "lt", "le", "gt" or "ge"."""

@@ -97,9 +97,9 @@ def lower_to_counterpart(new: Rewriter, op: Op) -> Value:
     return _COUNTERPARTS[op.axiom](*new.all(op.operands), **op.attrs)
 
 
-@rule(affine.from_int, affine.to_int, affine.likely)
+@rule(affine.from_int, affine.to_int, affine.likely, affine.within)
 def drop_conversion(new: Rewriter, op: Op) -> Replacement:
-    return new.all(op.operands)
+    return new.all(op.operands[:1])
 
 
 RULES = [

@@ -102,6 +102,18 @@ def differ(a: Value | Form | int, b: Value | Form | int) -> bool:
     return less(a, b) or less(b, a)
 
 
+def lower_bound(index: Form, is_kept: Callable[[Value], bool]) -> Form | None:
+    """A form that is at most the index and holds only atoms that are kept, if one is found."""
+    while others := [atom for atom in index.atoms if not is_kept(atom)]:
+        atom = max(others, key=lambda atom: atom.serial)
+        (factor, rest), known = index.split(atom), _facts(atom).bounds
+        bounds = known.lower if (factor.constant or 0) > 0 else known.upper
+        if factor.constant is None or known.scale != 1 or not bounds:
+            return None
+        index = factor * bounds[0] + rest
+    return index
+
+
 class _Prover:
     """Replaces the youngest atom by its bounds until intervals settle the question."""
 
