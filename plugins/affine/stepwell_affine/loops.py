@@ -24,6 +24,7 @@ from stepwell.ir import without_tokens
 from stepwell.structure import (
     CALLS,
     CARRIES,
+    CheckFailed,
     Runnable,
     forward_unchanged_values,
     require_region,
@@ -106,15 +107,24 @@ def for_range(
 
 @axiom("affine.parallel")
 def parallel(count: Type, *, regions: Sequence[Region]) -> None:
-    """Run the region for each task number below the count, in any order and on any threads."""
+    """Run the region for each task number below the count, in any order and on any threads.
+
+    If checks fail, that of the lowest task counts, and later tasks may or may not have run.
+    """
     require_region(regions, (_require_counter(count),), ())
 
 
 @parallel.semantics
 def _(count: Any, *, regions: Sequence[Runnable]) -> Any:
     # Backwards, so that a test notices tasks that depend on their order.
+    earliest = None
     for task in reversed(range(count)):
-        regions[0](type(count)(task))
+        try:
+            regions[0](type(count)(task))
+        except CheckFailed as failure:
+            earliest = failure
+    if earliest:
+        raise earliest
     return ()
 
 

@@ -69,7 +69,7 @@ class LlvmBackend(Backend):
         _require_externs(module, {*imports, *emitter.symbols.values()})
         code = self.machine.object_code(emitter.text())
         symbol = emitter.symbols[module.main.name]
-        entry = EntryBuilder(module.main, symbol, convention, emitter.failures)
+        entry = EntryBuilder(module, symbol, convention, emitter.failures)
         library = link([code, runtime.object_code(entry.functions())], [ENTRY], imports)
         definition = _MethodDef(b"compiled", library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
 

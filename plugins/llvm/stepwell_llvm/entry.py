@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell import BOOL, Function, Port, Value
+from stepwell import BOOL, Function, Module, Port, Value
 from stepwell.convention import (
     MISFIT,
     ArgumentResult,
@@ -26,6 +26,7 @@ from stepwell.convention import (
     spread,
 )
 from stepwell.structure import MAX_CHECK_DETAILS, extern, loop
+from stepwell_affine.loops import spawn
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I32, I64, U8, from_dtype
 from stepwell_llvm import axioms as machine
@@ -45,6 +46,7 @@ from stepwell_llvm.words import (
     word,
     write,
 )
+from stepwell_mem.axioms import memcpy
 
 ENTRY = "stepwell_entry"
 _RAISED = 1  # no object has this address
@@ -63,10 +65,12 @@ class EntryBuilder:
     """
 
     def __init__(
-        self, main: Function, symbol: str, convention: Convention, failures: Sequence[Any]
+        self, module: Module, symbol: str, convention: Convention, failures: Sequence[Any]
     ) -> None:
-        self.main, self.symbol, self.convention, self.failures = main, symbol, convention, failures
-        self.takes, self.gives = ports(main)
+        self.main, self.symbol = module.main, symbol
+        self.convention, self.failures = convention, failures
+        self.may_be_long = not module.axioms.isdisjoint((loop, spawn, extern, memcpy))
+        self.takes, self.gives = ports(self.main)
         self.make_exception = self._exception
 
     def _exception(self, record: bytes) -> BaseException:
@@ -95,7 +99,7 @@ class EntryBuilder:
         record, results = status_slot + WORD, machine.scratch(words=len(self.main.body.yields))
         self.record = record
         heap.begin_call(record)
-        thread = call("PyEval_SaveThread") if self._may_be_long() else None
+        thread = call("PyEval_SaveThread") if self.may_be_long else None
         status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
         if thread is not None:
             do("PyEval_RestoreThread", thread)
@@ -106,10 +110,6 @@ class EntryBuilder:
         )
         do("stepwell_end_call", record)
         return outcome
-
-    def _may_be_long(self) -> bool:
-        body = self.main.body
-        return loop in body.axioms or any("callee" in op.attrs and op.effects for op in body.walk())
 
     def _unbox_all(self, args: Value) -> list[Value]:
         passed: list[Value] = []
@@ -173,8 +173,9 @@ class EntryBuilder:
                 return new_reference(read(args + position * WORD))
             case ScalarResult(index, kind):
                 return _box_scalar(slots[index], kind, self.gives[index])
-            case ArrayResult(index, order):
-                return _box_array(self.record, slots[index], self.gives[index], order)
+            case ArrayResult(index, order, extents):
+                shape = None if extents is None else [read(slots[at]) for at in extents]
+                return _box_array(self.record, slots[index], self.gives[index], order, shape)
             case EitherResult(index, options):
 
                 def option(number: int) -> Value:
@@ -252,10 +253,13 @@ def _box_scalar(slot: Value, kind: type, port: Port) -> Value:
     return machine.invoke(*map(word, args), results=(I64,))
 
 
-def _box_array(record: Value, slot: Value, port: Port, order: Sequence[int]) -> Value:
+def _box_array(
+    record: Value, slot: Value, port: Port, order: Sequence[int], extents: Sequence[Value] | None
+) -> Value:
     dtype, rank = np.dtype(port.dtype), len(order)
     unknown = (read(slot + position * WORD) for position in itertools.count(1))
-    extents = [next(unknown) if n is None else word(n) for n in port.shape or ()]
+    if extents is None:
+        extents = [next(unknown) if n is None else word(n) for n in port.shape or ()]
     size, *strides = _dense_strides(extents, dtype.itemsize)
     table = machine.scratch(words=2 * rank)
     for axis, extent, stride in zip(order, extents, strides, strict=True):

@@ -32,10 +32,11 @@ from stepwell_llvm.words import (
 ALIGNMENT = 64
 NEXT, PREVIOUS, RAW, CAPACITY = -4 * WORD, -3 * WORD, -2 * WORD, -WORD
 
-# A call's record: the details of a failed check, a header that heads its ring of blocks, a lock.
+# A call's record: the details of a failed check, a header that heads its ring of blocks, a lock,
+# and the record whose ring it uses. A thread has a record of its own, for the details alone.
 RING = (MAX_CHECK_DETAILS + 4) * WORD
-RING_LOCK = RING
-CALL_WORDS = RING // WORD + 1
+RING_LOCK, OWNER = RING, RING + WORD
+CALL_WORDS = OWNER // WORD + 1
 
 SMALLEST_KEPT = 64 << 10
 MOST_KEPT_BYTES = 256 << 20
@@ -47,6 +48,7 @@ def begin_call(record: Value) -> None:
     write(record + (RING + NEXT), record + RING)
     write(record + (RING + PREVIOUS), record + RING)
     write(record + RING_LOCK, 0)
+    write(record + OWNER, record)
 
 
 def unlist(data: Value) -> None:
@@ -143,6 +145,7 @@ class Heap:
             write(following + PREVIOUS, data)
             write(record + (RING + NEXT), data)
 
+        record = read(record + OWNER)
         give_up_unless(~overflows(count, size, operation="mul"))
         data = call("stepwell_take", count * size)
         give_up_unless(data.ne(0))
@@ -165,7 +168,7 @@ class Heap:
         return either(found.eq(data), lambda: data, copy)
 
     def free(self, record: Value, data: Value) -> None:
-        locked(record + RING_LOCK, lambda: unlist(data))
+        locked(read(record + OWNER) + RING_LOCK, lambda: unlist(data))
         do("stepwell_give", data)
 
     def end_call(self, record: Value) -> None:

@@ -10,11 +10,12 @@ from __future__ import annotations
 import ctypes
 
 from stepwell import Function, Value
-from stepwell.structure import boolean, branch, repeat
+from stepwell.structure import MAX_CHECK_DETAILS, boolean, branch, repeat
 from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import where
 from stepwell_arith.types import I64
 from stepwell_llvm import axioms as machine
+from stepwell_llvm.heap import CALL_WORDS, OWNER
 from stepwell_llvm.words import (
     CACHE_LINE,
     WORD,
@@ -25,6 +26,7 @@ from stepwell_llvm.words import (
     each_below,
     either,
     immortal_bytes,
+    locked,
     read,
     set_word,
     when,
@@ -48,10 +50,10 @@ class Pool:
         self.threads = threads
         self.size = 2 * CACHE_LINE * (threads + 1)
         self.state = immortal_bytes(self.size)
-        self.task, self.call, self.args, self.team, self.status = (
-            self.state + WORD * field for field in range(1, 6)
+        self.task, self.call, self.args, self.team, self.status, self.failed = (
+            self.state + WORD * field for field in range(1, 7)
         )
-        self.busy = self.state + CACHE_LINE
+        self.busy, self.failure_lock = self.state + CACHE_LINE, self.state + CACHE_LINE + WORD
 
     def seat(self, thread: Word) -> Word:
         return (thread + 1) * (2 * CACHE_LINE) + self.state
@@ -74,7 +76,7 @@ class Pool:
         return [c_function(build) for build in (self.parallel, self.work, self.serve)]
 
     def parallel(self, call: Value, task: Value, args: Value, count: Value) -> Value:
-        """Run `task(call, args, i)` for each i below the count. Gives the status of a failure."""
+        """Run `task(call, args, i)` for each i below the count. Gives the first failed status."""
 
         def alone() -> Value:
             def step(i: Value, status: Value) -> list[Value]:
@@ -121,9 +123,20 @@ class Pool:
     def work(self, thread: Value) -> None:
         task, call, args, team = map(read, (self.task, self.call, self.args, self.team))
 
+        record = machine.scratch(words=CALL_WORDS)
+        write(record + OWNER, read(call + OWNER))
+
         def run(number: Value) -> None:
-            status = machine.invoke(task, call, args, number, results=(I64,))
-            when(status.ne(0), lambda: write(self.status, status))
+            def report() -> None:
+                write(self.status, status)
+                write(self.failed, number)
+                do("memcpy", call, record, MAX_CHECK_DETAILS * WORD)
+
+            def report_if_earliest() -> None:
+                when(read(self.status).eq(0) | (number < read(self.failed)), report)
+
+            status = machine.invoke(task, record, args, number, results=(I64,))
+            when(status.ne(0), lambda: locked(self.failure_lock, report_if_earliest))
 
         def drain(owner: Value) -> None:
             def claim() -> None:
