@@ -104,6 +104,19 @@ class Builder:
         finally:
             self.scope, self.location = outer, location
 
+    def sees(self, value: Value, scope: Scope | None = None) -> bool:
+        """Whether the value is in sight of a scope, by default the current one."""
+        home, scope = self.homes[value], scope or self.scope
+        while scope.parent and scope.depth > home.depth:
+            scope = scope.parent
+        return scope is home
+
+    def splice(self, scope: Scope) -> None:
+        """Have the ops of a scope that was opened here run here instead."""
+        self.scope.ops += scope.ops
+        for op in scope.ops:
+            self.homes.update(dict.fromkeys(op.results, self.scope))
+
     def finish(self, op: Op, regions: Sequence[Region]) -> Op:
         op.seal(tuple(regions), op.axiom.result_types(op, tuple(regions)))
         return op

@@ -55,7 +55,8 @@ class ScalarParam(NamedTuple):
     type: type
 
     def fits(self, given: Any) -> bool:
-        return type(given) is self.type and (self.type is not int or -(2**63) <= given < 2**63)
+        overflows = type(given) is int and not -(2**63) <= given < 2**63
+        return type(given) is self.type and not overflows
 
 
 class FixedParam(NamedTuple):
@@ -85,10 +86,14 @@ class Guard(NamedTuple):
 
 @dataclass(frozen=True)
 class ArrayResult:
-    """The function's result number `index`, as a new array whose axes lie in `order`."""
+    """The function's result number `index`, as a new array whose axes lie in `order`.
+
+    `extents` numbers the results that hold its extents in that order, if they are not its own.
+    """
 
     index: int
     order: tuple[int, ...]
+    extents: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,8 +131,8 @@ class Convention:
     params: tuple[Param, ...]
     result: Result
     guards: tuple[Guard, ...] = ()
-    errors: Mapping[str, type[BaseException]] = field(default_factory=dict)
-    """The classes of errors that checks name, beside the built-in ones."""
+    errors: Mapping[str, Callable[..., BaseException]] = field(default_factory=dict)
+    """What makes the errors that checks name from their messages, beside the built-in classes."""
 
     @staticmethod
     def plain(function: Function) -> Convention:
@@ -150,7 +155,8 @@ class Convention:
 
     def exception(self, error: str, message: str) -> BaseException:
         kind = self.errors.get(error) or getattr(builtins, error, None)
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+        is_builtin = isinstance(kind, type) and issubclass(kind, BaseException)
+        if kind is None or not (is_builtin or error in self.errors):
             return RuntimeError(f"{error}: {message}")
         return kind(message) if message else kind()
 
@@ -190,8 +196,9 @@ class Convention:
 
 def _assemble(result: Result, values: Sequence[Any], args: Sequence[Any]) -> Any:
     match result:
-        case ArrayResult(index, order):
-            return values[index].transpose(np.argsort(order)).copy("K")
+        case ArrayResult(index, order, extents):
+            shape = values[index].shape if extents is None else [values[at] for at in extents]
+            return values[index].reshape(shape).transpose(np.argsort(order)).copy("K")
         case ScalarResult(index, kind):
             return kind(values[index])
         case ArgumentResult(position):

@@ -197,7 +197,7 @@ def duplicate(buffer: Value) -> Value:
 
 def coordinates(given: Index | Sequence[Index]) -> list[Value]:
     """What stands between the brackets of `x[...]`, as indices."""
-    return [index(at) for at in (given if isinstance(given, tuple | list) else [given])]
+    return [index(at) for at in (given if isinstance(given, Sequence) else [given])]
 
 
 BufferType.operators.update(

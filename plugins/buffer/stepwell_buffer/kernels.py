@@ -16,7 +16,7 @@ def is_long(reduction: Op) -> bool:
 
 
 def dependences(kernel: Op) -> dict[Value, frozenset[Value]]:
-    """For each value inside an op: the coordinates of the loops in it that the value varies with."""
+    """For each value inside an op: the coordinates of the loops that it varies with."""
     found: dict[Value, frozenset[Value]] = {}
 
     def visit(op: Op) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from stepwell import Context, Function, Op, Phase, Replacement, Rewriter, Type, Value, rule
 from stepwell.ir import without_tokens
@@ -73,7 +74,7 @@ def lower_view(new: ToPointers, op: Op) -> Replacement:
 
 @rule(buffer.dim)
 def lower_dim(new: ToPointers, op: Op) -> Replacement:
-    return new.extents(op.operands[0])[op.attrs["axis"]]
+    return new.extents(op.operands[0])[int(op.attrs["axis"])]
 
 
 @rule(buffer.read)
@@ -106,7 +107,7 @@ def lower_copy(new: ToPointers, op: Op) -> Replacement:
 
 def _run(function: Function, context: Context) -> Function:
     boundary = {"takes": function.body.params, "gives": function.body.yields}
-    recorded = {}
+    recorded: dict[str, Any] = {}
     for name, values in boundary.items():
         found = [value.type.port for value in without_tokens(values)]
         if any(isinstance(value.type, BufferType) for value in values) and None not in found:

@@ -63,7 +63,7 @@ def define_dim(name: str, kind: type[ShapedType]) -> Axiom:
 
 
 def _fold_dim(op: Op) -> Replacement:
-    (shaped,), axis = op.operands, op.attrs["axis"]
+    (shaped,), axis = op.operands, int(op.attrs["axis"])
     if shaped.type.shape[axis] is not None:
         return index(shaped.type.shape[axis])
     found = _source_of_extents(shaped)
@@ -75,13 +75,13 @@ def _fold_dim(op: Op) -> Replacement:
 def _source_of_extents(shaped: Value) -> Sequence[Value] | Value:
     """The extents, or else the oldest value that is known to share them."""
     found: Sequence[Value] | Value = shaped
-    while isinstance(found, Value) and found.op and not found.is_param:
+    while isinstance(found, Value) and (op := found.op) and not found.is_param:
         if found.memo is not None:
             found = found.memo
             break
-        if not (known := EXTENTS.get(found.op.axiom)):
+        if not (known := EXTENTS.get(op.axiom)):
             break
-        found = known(found.op)
+        found = known(op)
     shaped.memo = found  # so that a long chain of updates is followed once
     return found
 

@@ -1,1 +1,1 @@
-"""Plugin."""
+"""The NumPy frontend: Python source to tensor IR, with signatures and guards."""

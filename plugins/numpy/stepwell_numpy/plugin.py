@@ -1,0 +1,17 @@
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from stepwell import hookimpl
+from stepwell_numpy import creation, products, python_builtins, reductions, table  # noqa: F401
+
+
+@hookimpl
+def stepwell_hookspecs() -> ModuleType:
+    return table
+
+
+@hookimpl
+def stepwell_numpy_functions() -> Mapping[Any, Callable[..., Any]]:
+    """Each module of functions has filled the table on import."""
+    return table.FUNCTIONS

@@ -57,7 +57,7 @@ class Estimate:
     def _cost(
         self, ops: Sequence[Op], loops: list[Value], lane: Value | None
     ) -> tuple[float, set[Op]]:
-        kernel, total, across = self.kernel, 0.0, set()
+        kernel, total, across = self.kernel, 0.0, set[Op]()
         for op in ops:
             varies = kernel.varies(*op.uses)
             # An op runs in the innermost loop that it depends on.

@@ -42,7 +42,8 @@ def _is_list(given: Any, allowed: range) -> bool:
 
 
 def match(kernel: Kernel) -> str | None:
-    given, axes = kernel.op.attrs if kernel.axes else {}, range(len(kernel.axes))
+    given: Any = kernel.op.attrs if kernel.axes else {}
+    axes = range(len(kernel.axes))
     order, threads = given.get("order", tuple(axes)), given.get("threads", ())
     vector, unroll = given.get("vector"), given.get("unroll", (1,) * len(axes))
     if not _is_list(order, axes) or sorted(order) != list(axes):
@@ -51,7 +52,9 @@ def match(kernel: Kernel) -> str | None:
         return "`threads` must list distinct axes"
     if not _is_list(unroll, range(1, _MOST_COPIES + 1)) or len(unroll) != len(axes):
         return f"`unroll` must give 1 to {_MOST_COPIES} copies for each axis"
-    if not (vector is None or _is_list((vector,), axes)) or not _is_lane_count(given.get("lanes", 1)):
+    if not (vector is None or _is_list((vector,), axes)) or not _is_lane_count(
+        given.get("lanes", 1)
+    ):
         return f"`vector` must be an axis, and `lanes` a power of two up to {_MOST_LANES}"
     unrolled = [axis for axis in axes if unroll[axis] > 1]
     tiled = unrolled + [vector] * (vector is not None)
@@ -139,7 +142,9 @@ def _candidates(kernel: Kernel, order: Sequence[int]) -> list[int | None]:
     unroll = given.get("unroll", (1,) * len(order))
     free = [axis for axis in reversed(order) if kernel.axes[axis] not in kernel.rigid]
     lane_of = kernel.axes.__getitem__
-    fit = [a for a in free if unroll[a] == 1 and not _match_reductions(kernel, lane_of(a), kernel.ops)]
+    fit = [
+        a for a in free if unroll[a] == 1 and not _match_reductions(kernel, lane_of(a), kernel.ops)
+    ]
     return [*fit] if fit and "lanes" in given else [*fit, None]
 
 
@@ -198,7 +203,10 @@ def _emit_leaf(kernel: Kernel, site: Site) -> None:
     extent = kernel.extents[loop]
     units = extent // lanes[loop] if loop in lanes else ceildiv(extent, copies[loop])
     _share_out(
-        kernel, site, units, lambda span: Tiler(kernel, site.target).nest(order, lanes, copies, {loop: span})
+        kernel,
+        site,
+        units,
+        lambda span: Tiler(kernel, site.target).nest(order, lanes, copies, {loop: span}),
     )
 
 

@@ -45,7 +45,9 @@ def _points(kernel: Kernel) -> int:
 def suits(kernel: Kernel, site: Site) -> bool:
     parts = Separated(kernel)
     steps = product(parts.extents)
-    if site.is_nested or at_most(steps * product(kernel.op.operands[: len(kernel.axes)]), 2 * _LEAST_CHUNK):
+    if site.is_nested or at_most(
+        steps * product(kernel.op.operands[: len(kernel.axes)]), 2 * _LEAST_CHUNK
+    ):
         return False
     if _runs_down_columns(kernel, parts):
         return not at_most(parts.extents[0], 2 * _LEAST_ROWS)

@@ -23,8 +23,12 @@ def _line(op: Op, is_inner: bool) -> str:
     if given.get("expansion", "map") != "map":
         facts.append(f"by the {given['expansion']} pattern")
     if given.get("lanes", 1) > 1:
-        facts.append(f"{given['lanes']} lanes" + f" on axis {given.get('vector')}" * (op.axiom is map_))
-    facts += [f"axis {axis} unrolled {n} times" for axis, n in enumerate(given.get("unroll", ())) if n > 1]
+        facts.append(
+            f"{given['lanes']} lanes" + f" on axis {given.get('vector')}" * (op.axiom is map_)
+        )
+    facts += [
+        f"axis {axis} unrolled {n} times" for axis, n in enumerate(given.get("unroll", ())) if n > 1
+    ]
     if given.get("threads"):
         facts.append("threads on axis " + " and ".join(map(str, given["threads"])))
     places = {each.location[:2] for each in op.walk() if each.location}

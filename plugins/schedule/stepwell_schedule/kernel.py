@@ -1,4 +1,4 @@
-"""What a `buffer.map`, or an `affine.reduce` outside one, reads and writes, and along which loops."""
+"""What a `buffer.map`, or an `affine.reduce` outside one, reads and writes along which loops."""
 
 from __future__ import annotations
 
@@ -81,7 +81,9 @@ class Kernel:
     @cached_property
     def widest(self) -> int:
         """The size of the largest element that varies."""
-        sizes = (size_of(v.type) for v, loops in self.depends.items() if loops and is_scalar(v.type))
+        sizes = (
+            size_of(v.type) for v, loops in self.depends.items() if loops and is_scalar(v.type)
+        )
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
 
     @cached_property

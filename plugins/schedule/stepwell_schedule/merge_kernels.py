@@ -15,7 +15,9 @@ _MOST_BUFFERS = 16  # streams through memory
 class KernelMerger(Neighbours):
     def joins(self, group: Sequence[Op], op: Op, region: Region) -> bool:
         ops = [*group, op]
-        if op.operands != group[0].operands or not (self._is_plain(op) and self._is_plain(group[0])):
+        if op.operands != group[0].operands or not (
+            self._is_plain(op) and self._is_plain(group[0])
+        ):
             return False
         clashing = {buffer for earlier in group for buffer in self.clashes(earlier, op)}
         buffers = {access.buffer for each in ops for access in self.kernel(each).accesses}

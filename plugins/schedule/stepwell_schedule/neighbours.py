@@ -27,13 +27,13 @@ class _Footprint(NamedTuple):
 
 
 def _footprint(op: Op) -> _Footprint:
-    reads, writes = set(), set()
+    reads, writes = footprint = _Footprint(set(), set())
     for inner in op.walk():
         used = [*inner.operands, *(value for region in inner.regions for value in region.yields)]
         if inner.axiom not in (dim, view):
             touched = reads if inner.axiom is read else writes
             touched.update(memory_of(v) for v in used if isinstance(v.type, BufferType))
-    return _Footprint(reads, writes)
+    return footprint
 
 
 class Neighbours(GroupRewriter):
@@ -50,7 +50,11 @@ class Neighbours(GroupRewriter):
         """Whether the kernel can and should run together with the group before it."""
 
     def is_untouched(self, op: Op) -> bool:
-        return self.reuses and self.values.keys().isdisjoint(op.uses) and not self.has_groups(op.regions)
+        return (
+            self.reuses
+            and self.values.keys().isdisjoint(op.uses)
+            and not self.has_groups(op.regions)
+        )
 
     def find_groups(self, region: Region) -> Sequence[Sequence[Op]]:
         groups: list[list[Op]] = []
@@ -88,7 +92,9 @@ class Neighbours(GroupRewriter):
             same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
             for access in kernel.accesses:
                 if memory_of(access.buffer) is memory:
-                    found.append((access.buffer, [form(v).substitute(same) for v in access.coordinates]))
+                    found.append(
+                        (access.buffer, [form(v).substitute(same) for v in access.coordinates])
+                    )
         return found
 
     def temporaries(self, group: Sequence[Op], region: Region) -> list[Value]:

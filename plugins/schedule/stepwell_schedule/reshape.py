@@ -53,7 +53,9 @@ def collapsed(kernel: Kernel, op: Op) -> Op:
     carried = op.operands[len(loops) :]
     operands = [*(index(product(sizes)) for sizes in extents), *carried]
     bodies = [Body([value.type for value in operands], body), *map(Rewriter().body, op.regions[1:])]
-    return active().draft(op.axiom, operands, {"rank": len(runs)} if op.axiom is reduce else {}, bodies)
+    return active().draft(
+        op.axiom, operands, {"rank": len(runs)} if op.axiom is reduce else {}, bodies
+    )
 
 
 def _continues(kernel: Kernel, op: Op, outer: Value, inner: Value) -> bool:

@@ -52,7 +52,9 @@ class StageRoller(Neighbours):
         *reads, (buffer, written) = self.places(pair, target)
         for axis, coordinate in enumerate(written):
             if compute.is_outer(*(coordinate - own_point[0]).atoms):
-                gaps = [(at[axis] - coordinate).constant if b is buffer else None for b, at in reads]
+                gaps = [
+                    (at[axis] - coordinate).constant if b is buffer else None for b, at in reads
+                ]
                 reach = max((_FARTHEST_ROW + 1 if g is None else abs(g) for g in gaps), default=0)
                 return reach if reach <= _FARTHEST_ROW else None
         return None

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from stepwell import Context, Function, IRError, Op, Phase, Replacement, Rewriter, Value, active, rule
+from stepwell import (
+    Context,
+    Function,
+    IRError,
+    Op,
+    Phase,
+    Replacement,
+    Rewriter,
+    Value,
+    active,
+    rule,
+)
 from stepwell.builder import Yields
 from stepwell.errors import suggest
 from stepwell.structure import CARRIES, boolean, branch, if_
@@ -90,7 +101,9 @@ class Scheduler(Rewriter):
         pattern = self.patterns[name]
         unknown = sorted(_decisions(op) - {"expansion", *pattern.decisions})
         if reason := f"it takes no decision `{unknown[0]}`" if unknown else pattern.match(kernel):
-            raise IRError(f"{op.axiom.name}: the expansion {name!r} does not fit: {reason}", op.location)
+            raise IRError(
+                f"{op.axiom.name}: the expansion {name!r} does not fit: {reason}", op.location
+            )
         fill_in(op, expansion=name)
         return pattern
 
@@ -98,13 +111,20 @@ class Scheduler(Rewriter):
 @rule(copy)
 def copy_by_kernel(new: Scheduler, op: Op) -> Replacement:
     target, source = new.all(op.operands)
-    return new.again(lambda: for_each(extents_of(target), lambda *at: target.__setitem__(at, source[at])))
+    return new.again(
+        lambda: for_each(extents_of(target), lambda *at: target.__setitem__(at, source[at]))
+    )
 
 
 @rule(map_, reduce)
 def schedule_kernel(new: Scheduler, op: Op) -> Replacement:
     is_open = not _decisions(op)
-    if op.axiom is reduce and is_open and not is_long(op) and (flat := unrolled(new, op)) is not None:
+    if (
+        op.axiom is reduce
+        and is_open
+        and not is_long(op)
+        and (flat := unrolled(new, op)) is not None
+    ):
         return flat
     if new.is_in_leaf:
         return None

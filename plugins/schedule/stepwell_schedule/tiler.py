@@ -44,7 +44,7 @@ class Span(NamedTuple):
 class _Lanes(NamedTuple):
     loop: Value
     width: int
-    count: Value | None = None
+    real: Value | None = None
     """In a tail, how many lanes are real."""
 
 
@@ -162,7 +162,7 @@ class Tiler:
         """Run a loop in whole vectors, then its tail in one that is partly masked."""
 
         def run(first: Value, count: Value | None, values: Carried) -> Carried:
-            with self._inside({lanes.loop: [first]}, lanes._replace(count=count)):
+            with self._inside({lanes.loop: [first]}, lanes._replace(real=count)):
                 return step(values)
 
         def tail() -> Carried:
@@ -173,7 +173,9 @@ class Tiler:
         start, stop, has_tail = span or Span(index(0), extent // lanes.width)
         carried = repeat(start, stop, lambda i, *v: run(i * lanes.width, None, v), carried)
         rest = extent % lanes.width
-        return branch(rest > 0 if has_tail is None else has_tail & (rest > 0), tail, lambda: carried)
+        return branch(
+            rest > 0 if has_tail is None else has_tail & (rest > 0), tail, lambda: carried
+        )
 
     def _emit(self, op: Op) -> None:
         builder = active()
@@ -232,10 +234,12 @@ class Tiler:
     def _real_lanes(self, access: Access, copy: int) -> Iterator[tuple[Value, list[Value]]]:
         """For each lane, whether it is real, and its coordinates: if it is not, the first's."""
         assert self.lanes
-        count = index(self.lanes.width) if self.lanes.count is None else self.lanes.count
+        count = index(self.lanes.width) if self.lanes.real is None else self.lanes.real
         for lane in range(self.lanes.width):
             is_real = count > lane if lane else count.eq(count)
-            pairs = ((self._at_lane(v, copy, lane), self._copy(v, copy)) for v in access.coordinates)
+            pairs = (
+                (self._at_lane(v, copy, lane), self._copy(v, copy)) for v in access.coordinates
+            )
             yield is_real, [choose(is_real, own, first) for own, first in pairs]
 
     def _read(self, access: Access, copy: int) -> Value:
@@ -312,15 +316,17 @@ class Tiler:
         def step(flat: Carried) -> Carried:
             bound = self._unflatten(step_of(op).params[len(loops) :], flat)
             following = self._region(step_of(op), bound, copies, width)
-            if own_width == 1 or not self.lanes or self.lanes.count is None:
+            if own_width == 1 or not self.lanes or self.lanes.real is None:
                 return following
-            real = broadcast(convert(to_int(self.lanes.count), I32), own_width)
+            real = broadcast(convert(to_int(self.lanes.real), I32), own_width)
             mask = iota(type=real.type) < real
             return [arith.select(mask, new, old) for new, old in zip(following, flat, strict=True)]
 
         in_a_row = _summed_in_a_row(op) if outer_width is None else None
 
-        def repeat(start: Value, stop: Value, body: Callable[..., Carried], flat: Carried) -> Carried:
+        def repeat(
+            start: Value, stop: Value, body: Callable[..., Carried], flat: Carried
+        ) -> Carried:
             return _in_blocks(start, stop, body, flat, initial, merge, in_a_row)
 
         def over(remaining: Sequence[Value], flat: Carried) -> Carried:
@@ -342,7 +348,9 @@ class Tiler:
         while own_width > 1:
             own_width //= 2
             low, high = (tuple(range(at, at + own_width)) for at in (0, own_width))
-            flat = merge([shuffle(v, lanes=low) for v in flat], [shuffle(v, lanes=high) for v in flat])
+            flat = merge(
+                [shuffle(v, lanes=low) for v in flat], [shuffle(v, lanes=high) for v in flat]
+            )
             if own_width == 1:
                 flat = [extract(value, lane=0) for value in flat]
         return flat

@@ -8,7 +8,18 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from stepwell import Context, Function, Op, Phase, Region, Replacement, Rewriter, Value, active, rule
+from stepwell import (
+    Context,
+    Function,
+    Op,
+    Phase,
+    Region,
+    Replacement,
+    Rewriter,
+    Value,
+    active,
+    rule,
+)
 from stepwell_affine.axioms import INDEX, from_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce, reduce_extents

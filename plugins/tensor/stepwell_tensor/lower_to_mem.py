@@ -108,7 +108,7 @@ class ToBuffers(Rewriter):
             if not is_tensor(value):
                 given.append(self[value])
                 continue
-            is_free = value in storage.callers or (value in spent and value not in taken)
+            is_free = storage.must_share(value, slot) or (value in spent and value not in taken)
             if is_free and not (value in storage.lent and slot in storage.private):
                 given.append(memory_of(self[value]))
                 taken.add(value)
@@ -163,7 +163,7 @@ class ToBuffers(Rewriter):
     def target(self, op: Op) -> Value:
         """The buffer that a `set` or an `update` writes to."""
         old = op.operands[0]
-        if op.attrs.get("in_place") and (old in self.spent or old in self.storage.callers):
+        if op.attrs.get("in_place") and (old in self.spent or old in self.storage.lent):
             return self.all([old])[0]
         return self.all([old])[0] if self.may_overwrite(old) else self.copy(old)
 
@@ -266,7 +266,9 @@ def _stage_read(
 
 def _run(function: Function, context: Context) -> Function:
     if (policy := context.options["policy"]) not in POLICIES:
-        raise ConfigError(f"tensor.lower_to_mem has no policy {policy!r}", hint=suggest(policy, POLICIES))
+        raise ConfigError(
+            f"tensor.lower_to_mem has no policy {policy!r}", hint=suggest(policy, POLICIES)
+        )
     return ToBuffers(function, context).function(function)
 
 

@@ -85,7 +85,9 @@ class _Merger(GroupRewriter):
         # The first kernel brings the reductions into one region, and the second merges them.
         rough = builders.generate(extents, side_by_side, shape)[0].op
         assert rough
-        return builders.generate(extents, lambda *at: _Merger().inline(rough.regions[0], *at), shape)
+        return builders.generate(
+            extents, lambda *at: _Merger().inline(rough.regions[0], *at), shape
+        )
 
     def _reductions(self, group: Sequence[Op]) -> Sequence[Value]:
         rank = group[0].attrs["rank"]

@@ -44,17 +44,23 @@ class Storage:
                         self.callers.add(op.result)
         for source, target in handed:
             self.sources[target].append(source)
-        self.private = _reachable(changed[False], self.sources)
-        self.private -= _reachable(changed[True], self.sources)
+        self.written_through = _reachable(changed[True], self.sources)
+        self.private = _reachable(changed[False], self.sources) - self.written_through
         onward = defaultdict(list)
         for source, target in [*kept, *(pair for pair in handed if pair[1] not in self.private)]:
             onward[source].append(target)
         self.lent = _reachable(self.callers, onward)
 
+    def must_share(self, tensor: Value, slot: Value) -> bool:
+        """Whether a tensor goes into a slot as it is, even if it is still in use."""
+        return tensor in self.callers or (tensor in self.lent and slot in self.written_through)
+
     def extents(self, tensor: Value) -> list[Value | tuple[Value, int]] | None:
         """The extents that all origins of a tensor agree on: values, or axes of other tensors."""
         origins = [v for v in _reachable([tensor], self.sources) if not self.sources.get(v)]
-        found = {tuple(_extent(origin, axis) for axis in _unknown_axes(origin)) for origin in origins}
+        found = {
+            tuple(_extent(origin, axis) for axis in _unknown_axes(origin)) for origin in origins
+        }
         return list(found.pop()) if len(found) == 1 else None
 
 

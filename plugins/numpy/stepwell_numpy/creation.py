@@ -1,0 +1,256 @@
+"""Functions that make new arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell_affine.algebra import maximum, product
+from stepwell_affine.axioms import index, to_int
+from stepwell_affine.ranges import GREATEST, at_most
+from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert, where
+from stepwell_arith.types import F64
+from stepwell_numpy import memory
+from stepwell_numpy.indexing import assign, direction, trips
+from stepwell_numpy.operands import (
+    allocate,
+    as_array,
+    dtype_of,
+    promotable,
+    reading,
+    stretched,
+    unlisted,
+)
+from stepwell_numpy.scalars import (
+    as_element,
+    as_index,
+    constant_flag,
+    element_of,
+    is_integer,
+    scalar_of,
+    to_int_checked,
+)
+from stepwell_numpy.shapes import new_extents, with_unit_axes
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import current, ensure, fail, refuse
+from stepwell_numpy.values import Array, DType, python_type
+
+
+def _order(order: Any, rank: int, like: Array | None = None) -> list[int]:
+    if order in ("K", None) and like is not None:
+        sizes = [abs(memory.size_hint(step)) for step in like.steps]
+        return sorted(range(rank), key=lambda axis: -sizes[axis])
+    if order not in ("C", "F", None):
+        refuse(f"order={order!r} is not supported here", 'use "C", "F" or "K"')
+    return list(range(rank))[:: -1 if order == "F" else 1]
+
+
+def _checked_size(extents: Sequence[Value], dtype: DType) -> Sequence[Value]:
+    if not at_most(product(extents) * dtype.itemsize, GREATEST):
+        size = arith.constant(dtype.itemsize, F64)
+        for extent in extents:
+            size *= convert(to_int(maximum(extent, 1)), F64)
+        fits = size < 2.0**63
+        if not (current().example(fits) and current().decide(fits)):
+            ensure(fits, ValueError, "array is too big")
+    return extents
+
+
+def _filled(extents: Sequence[Value], fill: Any, dtype: DType, order: Sequence[int]) -> Array:
+    """None leaves the elements as they happen to be."""
+    extents = _checked_size(extents, dtype)
+    if fill is None:
+        return allocate(extents, dtype, order)
+    # NumPy checks a Python int against the dtype here, and casts anything else.
+    source = scalar_of(element_of(fill)) if python_type(fill) is float else unlisted(fill)
+    return memory.create(extents, reading(source, dtype, extents), order)
+
+
+def _new(fill: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
+    extents = new_extents(shape)
+    return _filled(extents, fill, memory.dtype_from(dtype), _order(order, len(extents)))
+
+
+def _like(fill: Any, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
+    like = as_array(a)
+    extents = like.extents if shape is None else new_extents(shape)
+    axes = _order(order, len(extents), like) if len(extents) == like.ndim else range(len(extents))
+    return _filled(extents, fill, like.dtype if dtype is None else memory.dtype_from(dtype), axes)
+
+
+for _fill, _plain, _alike in [
+    (None, np.empty, np.empty_like),
+    (0, np.zeros, np.zeros_like),
+    (1, np.ones, np.ones_like),
+]:
+    implements(_plain)(partial(_new, _fill))
+    implements(_alike)(partial(_like, _fill))
+implements(np.ndarray)(lambda shape, dtype=None: _new(None, shape, dtype))
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
+    return _new(fill_value, shape, dtype_of(fill_value) if dtype is None else dtype, order)
+
+
+@implements(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    return _like(unlisted(fill_value), a, dtype, shape=shape)
+
+
+@implements(method="fill")
+def fill(a: Array, value: Any) -> None:
+    assign(a, value)
+
+
+@implements(np.array)
+def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Array:
+    wanted = dtype_of(object) if dtype is None else memory.dtype_from(dtype)
+    source = as_array(object, wanted)
+    is_fresh = source is not object
+    axes = _order(order, source.ndim, source)
+    must_copy = copy is not None and constant_flag(copy, "`copy`") and not is_fresh
+    if (
+        not must_copy
+        and source.dtype == wanted
+        and (order in ("K", None) or _is_dense(source, axes))
+    ):
+        return source
+    if copy is not None and not constant_flag(copy, "`copy`"):
+        fail(ValueError, "Unable to avoid copy while creating an array as requested.")
+    return memory.create(source.extents, reading(source, wanted, source.extents), axes)
+
+
+def _is_dense(array: Array, order: Sequence[int]) -> bool:
+    holds = array.count.eq(array.count)
+    for axis, step in zip(
+        order, memory.dense_steps([array.extents[a] for a in order]), strict=True
+    ):
+        holds &= index(array.steps[axis] - step).eq(0) | array.extents[axis].eq(1)
+    holds |= array.count.eq(0)
+    known = current().decide(holds, insist=True)
+    return (
+        bool(current().constant(holds, "whether an array is contiguous"))
+        if known is None
+        else known
+    )
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None) -> Array:
+    return array(a, dtype, copy=None, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
+    result = asarray(a, dtype, "C")
+    return result if result.ndim else with_unit_axes(result, [0])
+
+
+@implements(np.copy)
+def copy(a: Any, order: Any = "K") -> Array:
+    return array(a, order=order)
+
+
+@implements(method="copy")
+def copy_method(a: Any, order: Any = "C") -> Any:
+    return array(a, order=order) if isinstance(a, Array) else a
+
+
+@implements(np.astype, method="astype")
+def astype(a: Any, dtype: Any, *, copy: Any = True) -> Any:
+    wanted = memory.dtype_from(dtype)
+    if not isinstance(a, Array):
+        return scalar_of(as_element(a, wanted))
+    return array(a, wanted, copy=constant_flag(copy, "`copy`") or None)
+
+
+@implements(np.arange)
+def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    given = [0, start] if stop is None else [start, stop]
+    given.append(1 if step is None else step)
+    found = np.result_type(np.int64, *map(dtype_of, given))
+    wanted = memory.dtype_from(found if dtype is None else dtype)
+    target = memory.type_of(wanted)
+    if all(map(is_integer, given)) and wanted.kind in "iu":
+        first, last, size = map(as_index, given)
+        ensure(size.ne(0), ZeroDivisionError, "division by zero")
+        as_element(given[0], wanted)
+        count = _checked_size([trips(first, last, size, direction(size, "range"))], wanted)
+        return memory.create(count, lambda at: convert(to_int(first + at[0] * size), target))
+    if wanted.kind != "f":
+        refuse(
+            f"np.arange with floats and dtype {wanted} is not supported", "convert it afterwards"
+        )
+    first, last, size = (as_element(each, np.dtype(float)) for each in given)
+    ensure(size.ne(0.0), ZeroDivisionError, "division by zero")
+    count = _checked_size([maximum(to_int_checked(arith.ceil((last - first) / size)), 0)], wanted)
+    # NumPy stores the first two elements, and takes the step from those.
+    zeroth, second = convert(first, target), convert(first + size, target)
+
+    def element(at: memory.Point) -> Value:
+        later = zeroth + convert(to_int(at[0]), target) * (second - zeroth)
+        return where(at[0].eq(0), zeroth, where(at[0].eq(1), second, later))
+
+    return memory.create(count, element)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Array:
+    if isinstance(unlisted(start), Array) or isinstance(unlisted(stop), Array):
+        refuse("np.linspace between arrays is not supported")
+    working = memory.dtype_from(np.result_type(promotable(start), promotable(stop), 0.0))
+    wanted = working if dtype is None else memory.dtype_from(dtype)
+    (count,), has_end = new_extents(num), constant_flag(endpoint, "`endpoint`")
+    first, last, target = (
+        as_element(start, working),
+        as_element(stop, working),
+        memory.type_of(working),
+    )
+    gaps = convert(to_int(maximum(count - int(has_end), 1)), target)
+    step = (last - first) / gaps
+
+    def element(at: memory.Point) -> Value:
+        number = convert(to_int(at[0]), target)
+        value = where(step.eq(0.0), number / gaps * (last - first), number * step) + first
+        value = where(at[0].eq(count - 1) & (count > 1) & has_end, last, value)
+        return convert(arith.floor(value) if wanted.kind in "iu" else value, memory.type_of(wanted))
+
+    return memory.create([count], element)
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    wanted, shift = memory.dtype_from(dtype), as_index(k)
+    extents, target = (
+        _checked_size(new_extents([N, N if M is None else M]), wanted),
+        memory.type_of(wanted),
+    )
+    return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), target))
+
+
+implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
+
+
+def _triangle(is_upper: bool, m: Any, k: Any = 0) -> Array:
+    source, shift = as_array(m), as_index(k)
+    ensure(source.ndim > 0, TypeError, "the array must have at least one dimension")
+    source = stretched(source, source.extents * 2) if source.ndim == 1 else source
+    read = memory.reader(source)
+
+    def element(at: memory.Point) -> Value:
+        above = at[-1] - at[-2]
+        return where(above >= shift if is_upper else above <= shift, read(at), 0)
+
+    return memory.create(source.extents, element)
+
+
+implements(np.triu)(partial(_triangle, True))
+implements(np.tril)(partial(_triangle, False))

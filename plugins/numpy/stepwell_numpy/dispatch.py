@@ -1,0 +1,153 @@
+"""Find the specialization that fits a call, or compile one.
+
+The first is made for the extents at hand. Those that change become run-time values in the second,
+and all of them in the third.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from stepwell import CompileError, Module
+from stepwell.backend import Linker
+from stepwell.jitted import Jitted
+from stepwell_numpy.captures import Place, is_unchanged
+from stepwell_numpy.inputs import Knowledge
+from stepwell_numpy.results import Call
+from stepwell_numpy.signature import ArrayKind, flatten, kind_of, overlapping
+from stepwell_numpy.translate import Translation, Translator
+from stepwell_numpy.values import is_number
+
+_MISFIT = object()
+_MOST_SPECULATIONS = 6  # specializations of one family before it assumes nothing that it need not
+_MOST_INSTALLED = 16  # each adds a few nanoseconds to the calls that it does not take
+_MOST_FAMILIES = 256
+
+
+class _Specialization:
+    def __init__(self, translation: Translation, linker: Linker) -> None:
+        self.translation, self.linker = translation._replace(module=Module(())), linker
+        self.entry = linker(lambda *args: _MISFIT)
+
+    def is_current(self) -> bool:
+        """Whether the captured state is as it was."""
+        made = self.translation
+        return all(guard.read() is guard.expected for guard in made.convention.guards) and all(
+            is_unchanged(*pair) for pair in made.contents
+        )
+
+    def call(self, leaves: Sequence[Any], kinds: tuple[Any, ...]) -> Any:
+        made, signature = self.translation, self.translation.signature
+        count = len(signature.kinds)
+        leaves = leaves[:count]
+        if kinds[:count] != signature.kinds or not all(is_unchanged(*p) for p in made.contents):
+            return _MISFIT
+        if signature.groups and signature.groups != overlapping(leaves):
+            return _MISFIT
+        arguments = signature.arguments(leaves)
+        for at, param in enumerate(made.convention.params):
+            arguments[at] = getattr(param, "value", arguments[at])  # equal, but maybe not identical
+        try:
+            result = self.entry(*arguments)
+        finally:
+            self._copy_back(leaves, arguments)
+        if result is _MISFIT or made.finish is None:
+            return result
+        return made.finish(result, Call(leaves, arguments, {}))
+
+    def _copy_back(self, leaves: Sequence[Any], arguments: Sequence[Any]) -> None:
+        signature = self.translation.signature
+        for position, feed in signature.placed(leaves) if self.translation.written else ():
+            kind = signature.kinds[feed] if isinstance(feed, int) else None
+            if (
+                isinstance(kind, ArrayKind)
+                and kind.needs_copy
+                and position in self.translation.written
+            ):
+                leaves[cast(int, feed)][...] = arguments[position]
+
+
+@dataclass
+class _Family:
+    """The specializations for one set of dtypes, ranks and layouts. `kept` pins objects' ids."""
+
+    kept: Sequence[Any]
+    knowledge: Knowledge = field(default_factory=Knowledge)
+    members: list[_Specialization] = field(default_factory=list)
+
+    def call(self, given: list[Any], kinds: tuple[Any, ...]) -> Any:
+        hidden = [place.read() for place in self.knowledge.hidden]
+        leaves, kinds = given + hidden, kinds + tuple(map(kind_of, hidden))
+        for member in self.members:
+            if (result := member.call(leaves, kinds)) is not _MISFIT:
+                return result
+        return _MISFIT
+
+    def drop_stale(self) -> None:
+        """A captured number that has changed is passed at run time from now on."""
+        for member in self.members:
+            for guard in member.translation.convention.guards:
+                if is_number(guard.expected) and guard.read() is not guard.expected:
+                    self.knowledge.varying_places.add(Place(guard.holder, guard.key).identity)
+        self.members = [member for member in self.members if member.is_current()]
+
+
+class Dispatcher:
+    """The `numpy` frontend."""
+
+    def __init__(self, jitted: Jitted) -> None:
+        self.jitted = jitted
+        tables = jitted.compiler.registry.hook.stepwell_numpy_functions()
+        self.table = {key: build for table in reversed(tables) for key, build in table.items()}
+        self.families: dict[Any, _Family] = {}
+        self.lock = threading.RLock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given: list[Any] = []
+        nesting = flatten((args, kwargs), given)
+        kinds = tuple(map(kind_of, given))
+        family = self.families.get((nesting, kinds))
+        known = list(family.members) if family else []
+        result = family.call(given, kinds) if family else _MISFIT
+        while result is _MISFIT:
+            with self.lock:
+                family = self._family(nesting, kinds, given)
+                if family.members == known:  # else another thread has compiled meanwhile
+                    self._specialize(family, (args, kwargs))
+                known = list(family.members)
+            result = family.call(given, kinds)
+        return result
+
+    def _family(self, nesting: Any, kinds: tuple[Any, ...], given: Sequence[Any]) -> _Family:
+        if (nesting, kinds) not in self.families:
+            if len(self.families) >= _MOST_FAMILIES:
+                del self.families[next(iter(self.families))]
+            kept = [leaf for leaf, kind in zip(given, kinds, strict=True) if type(kind) is int]
+            self.families[nesting, kinds] = _Family(kept)
+        return self.families[nesting, kinds]
+
+    def _specialize(self, family: _Family, call: Any) -> None:
+        family.drop_stale()
+        made = self._translate(call, family.knowledge, len(family.members) >= _MOST_SPECULATIONS)
+        family.members.append(_Specialization(made, self.jitted.load(made.module, made.convention)))
+        members = [each for family in self.families.values() for each in family.members]
+        self.jitted.install(
+            [m.linker for m in members if m.translation.is_direct][-_MOST_INSTALLED:]
+        )
+
+    def _translate(self, call: Any, knowledge: Knowledge, is_careful: bool) -> Translation:
+        jitted = self.jitted
+        translator = Translator(jitted.__wrapped__, self.table, jitted.fastmath, call, knowledge)
+        try:
+            return translator.translate(is_careful)
+        except CompileError as error:
+            plain = CompileError(error.cause, error.location or translator.location, error.hint)
+            plain.callers = error.callers
+        raise plain
+
+    def translate(self, *args: Any, **kwargs: Any) -> Module:
+        """As a first call with these arguments would, whatever has been compiled before."""
+        return self._translate((args, kwargs), Knowledge(), is_careful=False).module

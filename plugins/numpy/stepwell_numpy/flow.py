@@ -1,0 +1,132 @@
+"""What a function's syntax says of its variables: which are local, and which are live where."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stepwell_numpy.source import FunctionNode
+
+Names = frozenset[str]
+_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The node and those inside it, but not inside nested functions or comprehension targets."""
+    pending = [node]
+    while pending:
+        last = pending.pop()
+        yield last
+        if isinstance(last, ast.comprehension):
+            pending += [last.iter, *last.ifs]
+        elif not isinstance(last, FunctionNode):
+            pending += ast.iter_child_nodes(last)
+
+
+def assigned(*nodes: ast.AST) -> Names:
+    return frozenset(
+        each.id if isinstance(each, ast.Name) else each.name
+        for node in nodes
+        for each in _own_nodes(node)
+        if isinstance(each, ast.FunctionDef)
+        or (isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load))
+    )
+
+
+def _used(*nodes: ast.AST | None) -> Names:
+    names = (
+        each for node in nodes if node for each in ast.walk(node) if isinstance(each, ast.Name)
+    )
+    return frozenset(name.id for name in names if not isinstance(name.ctx, ast.Store))
+
+
+def may_leave(loop: ast.For | ast.While) -> bool:
+    """Whether a `break` or a `return` may end the loop early."""
+
+    def leaves(node: ast.AST, is_inner: bool) -> bool:
+        if isinstance(node, ast.For | ast.While):
+            inner = any(leaves(each, True) for each in node.body)
+            return inner or any(leaves(each, is_inner) for each in node.orelse)
+        if isinstance(node, ast.If | ast.With):
+            return any(leaves(each, is_inner) for each in ast.iter_child_nodes(node))
+        return isinstance(node, ast.Return) or (isinstance(node, ast.Break) and not is_inner)
+
+    return any(leaves(statement, False) for statement in loop.body)
+
+
+def always_jumps(block: Sequence[ast.stmt]) -> bool:
+    last = block[-1] if block else None
+    if isinstance(last, ast.If):
+        return always_jumps(last.body) and always_jumps(last.orelse)
+    return isinstance(last, ast.Return | ast.Break | ast.Continue)
+
+
+class _Jumps(NamedTuple):
+    """What is live where `break` and `continue` go."""
+
+    after_loop: Names = frozenset()
+    at_head: Names = frozenset()
+
+
+class Flow:
+    """`needed_after` a statement and `needed_around` a loop: what any later path may read."""
+
+    def __init__(self, function: FunctionNode) -> None:
+        self.body: list[ast.stmt] = (
+            function.body
+            if isinstance(function, ast.FunctionDef)
+            else [ast.copy_location(ast.Return(function.body), function.body)]
+        )
+        params = [each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)]
+        self.locals = assigned(*self.body).union(params)
+        inner = [n for s in self.body for n in _own_nodes(s) if isinstance(n, FunctionNode)]
+        self.captured = _used(*inner)
+        self.needed_after: dict[ast.stmt, Names] = {}
+        self.needed_around: dict[ast.stmt, Names] = {}
+        self._block(self.body, frozenset(), _Jumps())
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
+        for statement in reversed(block):
+            self.needed_after[statement] = live.union(self.captured, *jumps)
+            live = self._statement(statement, live, jumps)
+        return live
+
+    def _statement(self, node: ast.stmt, live: Names, jumps: _Jumps) -> Names:
+        match node:
+            case ast.If(test, body, orelse):
+                return (
+                    _used(test) | self._block(body, live, jumps) | self._block(orelse, live, jumps)
+                )
+            case ast.With(items, body):
+                return _used(*items) | self._block(body, live, jumps)
+            case ast.For() | ast.While():
+                return self._loop(node, live, jumps)
+            case ast.Break():
+                return jumps.after_loop
+            case ast.Continue():
+                return jumps.at_head
+            case ast.Return() | ast.Raise():
+                return _used(node)
+            case ast.AugAssign(ast.Name(name)):
+                return live | _used(node) | {name}
+            case ast.Assign(targets):
+                return (live - assigned(*targets)) | _used(node)
+        return live | _used(node)
+
+    def _loop(self, node: ast.For | ast.While, live: Names, jumps: _Jumps) -> Names:
+        is_for = isinstance(node, ast.For)
+        header = node.target if isinstance(node, ast.For) else node.test
+        head = self._block(node.orelse, live, jumps) | _used(header)
+        # What a trip reads before it writes does not depend on what follows, so twice is enough.
+        for _ in range(2):
+            first = self._block(
+                node.body, head, _Jumps(live | jumps.after_loop | jumps.at_head, head)
+            )
+            head |= first - assigned(header) if is_for else first
+        self.needed_around[node] = head | self.needed_after[node]
+        return head | _used(node.iter) if isinstance(node, ast.For) else head
+
+
+flow_of = functools.lru_cache(maxsize=512)(Flow)

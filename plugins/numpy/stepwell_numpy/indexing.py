@@ -1,0 +1,154 @@
+"""Indexing by integers, slices, None and `...`, for reading and for writing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell_affine.algebra import choose, maximum, minimum
+from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import GREATEST, LEAST, form
+from stepwell_numpy import memory
+from stepwell_numpy.operands import as_array, is_listed, reading, require_equal, unlisted
+from stepwell_numpy.scalars import as_index, as_scalar, is_integer
+from stepwell_numpy.trace import current, ensure, fail, refuse
+from stepwell_numpy.values import Array, python_type
+
+
+def position(given: Any, extent: Value, what: str) -> Value:
+    """An index that is checked, and that counts from the end if it is negative."""
+    trace, at = current(), as_index(given, IndexError)
+    is_forward = trace.assumes(0, at)
+    is_backward = not is_forward and trace.assumes(at, -1)
+    fits = at.eq(at)
+    if not (is_forward or trace.assumes(-extent, at)):
+        fits &= at >= -extent
+    if not (is_backward or trace.assumes(form(at) + 1, extent)):
+        fits &= at < extent
+    ensure(fits, IndexError, f"index {{}} is out of bounds for {what} with size {{}}", at, extent)
+    return at if is_forward else at + extent if is_backward else choose(at < 0, at + extent, at)
+
+
+def _clamped(given: Any, extent: Value, least: int) -> Value:
+    """An end of a slice, from `least` to the extent plus `least`."""
+    is_huge = type(given) is int and not LEAST <= given <= GREATEST
+    trace, at = current(), as_index(max(min(given, GREATEST), LEAST) if is_huge else given)
+    last = extent + least
+
+    def forward() -> Value:
+        return at if trace.assumes(at, last) else minimum(at, last)
+
+    def backward() -> Value:
+        return at + extent if trace.assumes(least, at + extent) else maximum(at + extent, least)
+
+    if trace.assumes(0, at):
+        return forward()
+    return backward() if trace.assumes(at, -1) else choose(at < 0, backward(), forward())
+
+
+def trips(start: Value, stop: Value, step: Value, is_ascending: bool) -> Value:
+    """How many steps from the start stay short of the stop."""
+    span, size = (stop - start, step) if is_ascending else (start - stop, -step)
+    span = span if current().assumes(0, span) else maximum(span, 0)
+    return span if size.constant == 1 else maximum((span - 1) // size + 1, 0)
+
+
+def direction(step: Value, what: str) -> bool:
+    """Whether a step is positive, which must be known when the function is compiled."""
+    ensure(step.ne(0), ValueError, f"{what} step cannot be zero")
+    if current().assumes(0, step) or current().assumes(step, 0):
+        return current().assumes(0, step)
+    known = current().decide(step > 0, insist=True)
+    return (
+        bool(current().constant(step > 0, f"the sign of a {what} step")) if known is None else known
+    )
+
+
+def _slice(given: slice, extent: Value) -> tuple[Value, Value, Value]:
+    """The start, step and length of a slice."""
+    step = index(1) if given.step is None else as_index(given.step)
+    is_ascending = direction(step, "slice")
+    least = 0 if is_ascending else -1
+    ends = (index(0), extent) if is_ascending else (extent - 1, index(-1))
+    start, stop = (
+        default if end is None else _clamped(end, extent, least)
+        for end, default in zip((given.start, given.stop), ends, strict=True)
+    )
+    return start, step, trips(start, stop, step, is_ascending)
+
+
+def _keys(array: Array, key: Any) -> list[Any]:
+    """One key for each axis, and None for each new one."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    for each in keys:
+        if not (each is None or each is Ellipsis or isinstance(each, slice) or is_integer(each)):
+            if isinstance(each, Array) or is_listed(each) or python_type(each) in (bool, np.bool_):
+                refuse(
+                    "indexing by an array, a list or a mask is not supported",
+                    "use slices, np.where or a loop",
+                )
+            fail(IndexError, "only integers, slices, ellipsis and None are valid indices")
+    gaps = [at for at, each in enumerate(keys) if each is Ellipsis]
+    used = sum(each is not None and each is not Ellipsis for each in keys)
+    ensure(len(gaps) <= 1, IndexError, "an index can only have a single ellipsis ('...')")
+    message = f"too many indices for array: it is {array.ndim}-dimensional, but {used} were indexed"
+    ensure(used <= array.ndim, IndexError, message)
+    gap = gaps[0] if gaps else len(keys)
+    return keys[:gap] + [slice(None)] * (array.ndim - used) + keys[gap + 1 :]
+
+
+def window(array: Array, key: Any) -> Array:
+    """The view that a key selects, which is 0-d for one element."""
+    extents: list[Value] = []
+    steps: list[tuple[Form, ...]] = []
+    starts: list[Value] = []
+    for each in _keys(array, key):
+        if each is None:
+            extents.append(index(1))
+            steps.append(array.layout.standing)
+            continue
+        axis = len(starts)
+        if isinstance(each, slice):
+            start, step, length = _slice(each, array.extents[axis])
+            extents.append(length)
+            steps.append(tuple(part * form(step) for part in array.layout.steps[axis]))
+        else:
+            start = position(each, array.extents[axis], f"axis {axis}")
+        starts.append(start)
+    return array.view(extents, steps=steps, origin=array.layout.moved(starts))
+
+
+def _is_element(view: Array, key: Any) -> bool:
+    return not view.ndim and not any(
+        k is Ellipsis for k in (key if isinstance(key, tuple) else [key])
+    )
+
+
+def get_item(array: Array, key: Any) -> Any:
+    view = window(array, key)
+    if _is_element(view, key):
+        return as_scalar(view)
+    is_advanced = any(isinstance(k, Array) for k in (key if isinstance(key, tuple) else [key]))
+    return memory.create(view.extents, memory.reader(view)) if is_advanced else view
+
+
+def set_item(array: Array, key: Any, value: Any) -> None:
+    if not array.writeable:
+        assign(array, value)  # NumPy reports this before it looks at the index
+    view = window(array, key)
+    if _is_element(view, key) and (is_listed(value) or (isinstance(value, Array) and value.ndim)):
+        fail(ValueError, "setting an array element with a sequence.")
+    assign(view, value)
+
+
+def assign(target: Array, value: Any) -> None:
+    """`target[...] = value`."""
+    value = as_array(value, target.dtype) if is_listed(value) else unlisted(value)
+    while isinstance(value, Array) and value.ndim > target.ndim:
+        require_equal(value.extents[0], index(1), "could not broadcast the input array")
+        value = value.view(value.extents[1:], steps=value.layout.steps[1:])
+    if not (isinstance(value, Array) and value.is_same_view(target) and target.writeable):
+        memory.store(target, reading(value, target.dtype, target.extents, is_stored=True))

@@ -1,0 +1,196 @@
+"""Read, write and make arrays. A write gives the base its next version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell.builder import Yields
+from stepwell_affine.algebra import delinearize
+from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import form
+from stepwell_numpy.trace import attempt, current, fail, refuse
+from stepwell_numpy.values import Array, Base, DType, element_type, whole
+from stepwell_tensor import builders
+
+Point = Sequence[Value]
+Reader = Callable[[Point], Value]
+
+_TYPICAL_EXTENT = 1009
+_UNTRACKED = "copy one of them with .copy(), or choose between values with np.where"
+
+
+def type_of(dtype: DType) -> Any:
+    found = element_type(dtype)
+    if found is None:
+        refuse(
+            f"the dtype {dtype} is not supported", "use bool, an integer type, float32 or float64"
+        )
+    return found
+
+
+def version(base: Base) -> Value:
+    trace = current()
+    if base.is_stale:
+        refuse(
+            "this array may be the same memory as one that was written, depending on a branch or "
+            "a loop, and that cannot be tracked",
+            _UNTRACKED,
+        )
+    base.last_read = next(trace.clock)
+    return trace.versions[base]
+
+
+def place(array: Array, point: Point) -> list[Value]:
+    """The base's coordinates of one of the array's elements."""
+    found = array.layout.moved(point)
+    if array.layout.is_flat:
+        return delinearize(found[0], array.base.extents)
+    return [index(at) for at in found]
+
+
+def reader(array: Array) -> Reader:
+    """Reads the array as it is now."""
+    tensor = version(array.base)
+    return lambda point: tensor[place(array, point)]
+
+
+def _spread(extents: Sequence[Value], axes: Sequence[int], coordinates: Point) -> list[Value]:
+    point = [index(0)] * len(extents)
+    for axis, coordinate in zip(axes, coordinates, strict=True):
+        point[axis] = coordinate
+    return point
+
+
+def stored_axes(extents: Sequence[Value], order: Sequence[int] | None) -> list[int]:
+    """Axes of extent 1 take no part in a tensor."""
+    return [
+        a for a in (range(len(extents)) if order is None else order) if extents[a].constant != 1
+    ]
+
+
+def adopt(tensor: Value, extents: Sequence[Value], axes: Sequence[int]) -> Array:
+    """A new array over a tensor, whose axes are these axes of the array."""
+    base = Base(tensor.type, tuple(extents[axis] for axis in axes))
+    current().versions[base] = tensor
+    return whole(base, extents, axes)
+
+
+def create_all(
+    extents: Sequence[Value],
+    elements: Callable[[Point], Yields],
+    order: Sequence[int] | None = None,
+) -> list[Array]:
+    """New arrays, with their axes in memory in `order`, outermost first."""
+    axes = stored_axes(extents, order)
+    grid = [extents[axis] for axis in axes]
+    tensors = builders.generate(grid, lambda *at: elements(_spread(extents, axes, at)))
+    return [adopt(tensor, extents, axes) for tensor in tensors]
+
+
+def create(extents: Sequence[Value], element: Reader, order: Sequence[int] | None = None) -> Array:
+    return create_all(extents, element, order)[0]
+
+
+def store(array: Array, element: Reader) -> None:
+    """Write each element of a view. `element` sees all arrays as they were before."""
+    trace, base = current(), array.base
+    if not array.writeable:
+        trace.relies_on_read_only = True
+        fail(ValueError, "assignment destination is read-only")
+    _invalidate_links(base)
+    axes = stored_axes(array.extents, memory_order([array]))
+    grid = [array.extents[axis] for axis in axes]
+
+    def change(*coordinates: Value) -> tuple[Value, Point]:
+        point = _spread(array.extents, axes, coordinates)
+        return element(point), place(array, point)
+
+    old = version(base)
+    if (
+        not base.origins
+        and array.is_same_view(whole(base, array.extents, axes))
+        and grid == [*base.extents]
+    ):
+        new = builders.generate(grid, lambda *at: change(*at)[0], old.type.shape)[0]
+    else:
+        new = builders.update(old, grid, change, in_place=bool(base.origins))
+    trace.versions[base] = new
+    trace.written |= base.origins
+
+
+def _invalidate_links(base: Base) -> None:
+    """A base that may be the same memory holds the old values, so it must never be read again.
+
+    The caller's memory is written in place, so there it must not have been read before either.
+    """
+    for other, since in base.links.items():
+        is_in_use = base.origins & other.origins and other.last_read > since
+        if is_in_use or (other.origins and base.is_copy):
+            refuse(
+                "this array may be an argument that is also used by another name, depending on a "
+                "branch or a loop, and a write to it cannot be tracked",
+                _UNTRACKED,
+            )
+        other.is_stale = True
+
+
+def size_hint(number: Form) -> int:
+    """What an index is in the call being compiled, with guesses for what that does not settle."""
+    trace, total = current(), 0
+    for monomial, coefficient in number.terms.items():
+        for atom in monomial:
+            known = trace.example(atom)
+            coefficient *= _TYPICAL_EXTENT if known is None else _at_least_two(int(known))
+        total += coefficient
+    return total
+
+
+def _at_least_two(number: int) -> int:
+    """The order of axes must not hang on an extent that happens to be 0 or 1 in this call."""
+    return number if abs(number) > 1 else 2
+
+
+def memory_order(arrays: Sequence[Array]) -> list[int]:
+    """The order of axes, outermost first, that NumPy gives a result of arrays of one shape.
+
+    An axis moves inwards past another only if no operand has it further out.
+    """
+    strides = [
+        [
+            0 if extent.constant == 1 else abs(size_hint(step))
+            for extent, step in zip(array.extents, array.steps, strict=True)
+        ]
+        for array in arrays
+    ]
+    inner_first: list[int] = []
+    for axis in reversed(range(arrays[0].ndim)):
+        position = len(inner_first)
+        for at in reversed(range(len(inner_first))):
+            votes = [
+                s[inner_first[at]] > s[axis] for s in strides if s[axis] and s[inner_first[at]]
+            ]
+            if not all(votes):
+                break
+            position = at if votes else position
+        inner_first.insert(position, axis)
+    return inner_first[::-1]
+
+
+def dense_steps(extents: Sequence[Value]) -> list[Form]:
+    """The strides of a C-ordered array, in elements."""
+    steps = [Form.of(1)]
+    for extent in reversed(extents):
+        steps.append(steps[-1] * form(extent))
+    return steps[-2::-1] if extents else []
+
+
+def dtype_from(given: Any) -> DType:
+    """A dtype that the compiler has elements for, from whatever NumPy accepts as one."""
+    dtype: DType = attempt(np.dtype, given)
+    type_of(dtype)
+    return dtype

@@ -1,0 +1,143 @@
+"""Matrix products and their relatives, each a sum of products over labelled axes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell_affine.axioms import index
+from stepwell_arith import axioms as arith
+from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.memory import Point
+from stepwell_numpy.operands import (
+    as_array,
+    axes_of,
+    common_extents,
+    is_listed,
+    reading,
+    require_equal,
+    stretched,
+)
+from stepwell_numpy.scalars import constant_int, scalar_of
+from stepwell_numpy.shapes import ravel
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import ensure
+from stepwell_numpy.values import Array
+from stepwell_tensor.builders import map_reduce
+
+Labels = Sequence[Hashable]
+
+
+def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str) -> Any:
+    """The C-ordered sum of products over the labels that the result lacks."""
+    dtype = memory.dtype_from(np.result_type(*(array.dtype for array, _ in operands)))
+    extents: dict[Hashable, Value] = {}
+    for array, labels in operands:
+        for label, extent in zip(labels, array.extents, strict=True):
+            require_equal(
+                extents.setdefault(label, extent), extent, f"{name}: shapes are not aligned"
+            )
+    kept, summed = (
+        [label for label in labels if extents[label].constant != 1]
+        for labels in (result, [label for label in extents if label not in result])
+    )
+    readers = [(reading(array, dtype, array.extents), labels) for array, labels in operands]
+    add = KERNELS[np.add]
+
+    def step(outer: Point, inner: Point, total: Sequence[Value]) -> Any:
+        point = dict(zip([*kept, *summed], [*outer, *inner], strict=True))
+        term, *factors = (
+            read([point.get(x, index(0)) for x in labels]) for read, labels in readers
+        )
+        for factor in factors:
+            term = KERNELS[np.multiply](term, factor)
+        return (arith.accumulate if dtype.kind == "f" else add)(*total, term)
+
+    zero = arith.constant(0, memory.type_of(dtype))
+    grids = [[extents[label] for label in labels] for labels in (kept, summed)]
+    (total,), shape = (
+        map_reduce(grids[0], grids[1], [zero], step, add),
+        [extents[x] for x in result],
+    )
+    if kept:
+        return memory.adopt(total, shape, [list(result).index(label) for label in kept])
+    return memory.create(shape, lambda _: total) if result else scalar_of(total)
+
+
+def _into(out: Any, result: Any) -> Any:
+    if out is None:
+        return result
+    target, source = out[0] if isinstance(out, tuple) else out, as_array(result)
+    ensure(
+        isinstance(target, Array) and target.ndim == source.ndim, ValueError, "`out` does not fit"
+    )
+    for ours, theirs in zip(source.extents, target.extents, strict=True):
+        require_equal(ours, theirs, "`out` does not fit")
+    return ufuncs.apply(np.maximum, source, source, out=target)
+
+
+@implements(np.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    a, b = as_array(x1), as_array(x2)
+    ensure(a.ndim > 0 and b.ndim > 0, ValueError, "matmul: an operand has no dimensions")
+    batch = common_extents([a.extents[:-2], b.extents[:-2]])
+    shared: list[Hashable] = list(range(len(batch)))
+    operands: list[tuple[Array, Labels]] = []
+    result = list(shared)
+    for array, core, own in ((a, ["i", "k"], "i"), (b, ["k", "j"], "j")):
+        if array.ndim == 1:
+            operands.append((array, ["k"]))
+        else:
+            operands.append((stretched(array, [*batch, *array.extents[-2:]]), [*shared, *core]))
+            result.append(own)
+    return _into(out, contract(operands, result, "matmul"))
+
+
+def _over_pairs(a: Array, b: Array, pairs: Sequence[tuple[int, int]], name: str) -> Any:
+    ours: list[Hashable] = [("a", axis) for axis in range(a.ndim)]
+    theirs: list[Hashable] = [("b", axis) for axis in range(b.ndim)]
+    for first, second in pairs:
+        theirs[second] = ours[first]
+    free = [label for label in (*ours, *theirs) if (label in ours) != (label in theirs)]
+    return contract([(a, ours), (b, theirs)], free, name)
+
+
+@implements(np.dot, method="dot")
+def dot(a: Any, b: Any) -> Any:
+    x, y = as_array(a), as_array(b)
+    pairs = [(x.ndim - 1, max(y.ndim - 2, 0))] if x.ndim and y.ndim else []
+    return _over_pairs(x, y, pairs, "dot") if pairs else ufuncs.apply(np.multiply, x, y)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    x, y = as_array(a), as_array(b)
+    return (
+        _over_pairs(x, y, [(x.ndim - 1, y.ndim - 1)], "inner") if x.ndim and y.ndim else dot(x, y)
+    )
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return dot(ravel(a), ravel(b))
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    x, y = (array if array.ndim == 1 else ravel(array) for array in map(as_array, (a, b)))
+    return ufuncs.outer(np.multiply, x, y)
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    x, y = as_array(a), as_array(b)
+    if not is_listed(axes):
+        count = constant_int(axes, "`axes`")
+        axes = [range(-count, 0), range(count)]
+    ours, theirs = axes_of(axes[0], x.ndim), axes_of(axes[1], y.ndim)
+    ensure(len(ours) == len(theirs), ValueError, "shape-mismatch for sum")
+    return as_array(_over_pairs(x, y, list(zip(ours, theirs, strict=True)), "tensordot"))

@@ -1,0 +1,200 @@
+"""Python's built-in functions, the `math` module and NumPy's scalar types."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell import BOOL, Value
+from stepwell_affine import algebra
+from stepwell_arith import axioms as arith
+from stepwell_arith.types import F64, NUMBERS
+from stepwell_numpy import creation, operators, ufuncs
+from stepwell_numpy.control import either, over_options
+from stepwell_numpy.iteration import Items, fold, items_of, unrolled
+from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.operands import as_array, is_listed
+from stepwell_numpy.python_numbers import as_float, float_power
+from stepwell_numpy.scalars import (
+    as_element,
+    as_index,
+    as_scalar,
+    element_of,
+    number_of,
+    scalar_of,
+    to_int_checked,
+    truth,
+)
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import attempt, ensure, fail, refuse
+from stepwell_numpy.values import PYTHON_NUMBERS, Array, Scalar, Symbolic, is_constant, python_type
+
+implements(slice)(lambda *args: attempt(slice, *args))
+implements(bool)(lambda x=False: operators.condition(x))
+implements(abs)(partial(operators.unary, operator.abs))
+implements(pow)(lambda base, exp: operators.binary(operator.pow, base, exp))
+implements(tuple)(lambda items=(): tuple(unrolled(items)))
+implements(list)(lambda items=(): operators.owned(unrolled(items)))
+implements(dict)(lambda **items: operators.owned(items))
+implements(type)(lambda x: python_type(x))
+implements(isinstance)(lambda x, kinds: attempt(issubclass, python_type(x), kinds))
+implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and np.isscalar(x)))
+
+
+def _folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
+    """Register a function of numbers, which runs as it is on constants."""
+
+    def call(*args: Any) -> Any:
+        return attempt(function, *args) if is_constant(args) else build(*args)
+
+    implements(function)(call)
+
+
+def _single(given: Any) -> Any:
+    if isinstance(given, Array) and given.ndim:
+        fail(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
+    return as_scalar(given)
+
+
+def to_python_int(given: Any) -> Any:
+    number = _single(given)
+    return number if python_type(number) is int else number_of(to_int_checked(element_of(number)))
+
+
+_folding(int, to_python_int)
+_folding(float, lambda given: number_of(as_float(_single(given))))
+
+
+@implements(method="item")
+def item(a: Any) -> Any:
+    array = as_array(a)
+    ensure(array.count.eq(1), ValueError, "can only convert an array of size 1 to a Python scalar")
+    number = as_scalar(array)
+    if array.dtype.kind == "f":
+        return number_of(as_float(number))
+    return operators.condition(number) if array.dtype.kind == "b" else to_python_int(number)
+
+
+def _to_scalar_type(kind: type, given: Any) -> Any:
+    if is_listed(given) or (isinstance(given, Array) and given.ndim):
+        return creation.asarray(given, kind)
+    return scalar_of(as_element(given, np.dtype(kind)))
+
+
+for _kind in {np.bool_, np.longlong, np.ulonglong, *(type.dtype.type for type in NUMBERS)}:
+    implements(_kind)(partial(lambda kind, x=0: _to_scalar_type(kind, x), _kind))
+
+
+@implements(len)
+def length(given: Any) -> Any:
+    if isinstance(given, Array) and given.ndim:
+        return number_of(given.extents[0])
+    if isinstance(given, Items) and given.stands_for is range:
+        return number_of(given.length)
+    if isinstance(given, Symbolic):
+        fail(TypeError, "len() of an object that has no length")
+    if not isinstance(given, tuple | list | dict | str | bytes | range):
+        refuse(f"len() of a {type(given).__name__} is not supported")
+    return len(given)
+
+
+@implements(divmod)
+def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
+    return operators.binary(operator.floordiv, a, b), operators.binary(operator.mod, a, b)
+
+
+@implements(sum)
+def add_up(iterable: Any, start: Any = 0) -> Any:
+    return fold(iterable, start, partial(operators.binary, operator.add))
+
+
+def _extreme(beats: Callable[..., Any], *args: Any) -> Any:
+    """A later item wins only if it compares as better, which is Python's rule for NaN."""
+
+    def better(best: Any, x: Any) -> Any:
+        if python_type(best) is python_type(x) is int and not is_constant((best, x)):
+            extreme = algebra.minimum if beats is operator.lt else algebra.maximum
+            return number_of(extreme(as_index(best), as_index(x)))
+        wins = operators.condition(operators.binary(beats, x, best))
+        return either(truth(wins), lambda: x, lambda: best)
+
+    items = items_of(args[0] if len(args) == 1 else args)
+    ensure(items.stop > items.start, ValueError, "the sequence is empty")
+    first = items.item(items.start)
+    rest = Items(zip, items.start + 1, items.stop, items.item, (), items.is_listed)
+    return fold(rest, first, partial(over_options, better))
+
+
+implements(min)(partial(_extreme, operator.lt))
+implements(max)(partial(_extreme, operator.gt))
+
+
+def _quantified(combine: Callable[..., Any], empty: bool, iterable: Any) -> Any:
+    return fold(iterable, empty, lambda s, x: operators.binary(combine, s, operators.condition(x)))
+
+
+implements(any)(partial(_quantified, operator.or_, False))
+implements(all)(partial(_quantified, operator.and_, True))
+
+
+def _rounded(rounding: Callable[[Value], Value], given: Any) -> Any:
+    element = element_of(_single(given))
+    return number_of(
+        to_int_checked(rounding(element) if as_scalar(given).dtype.kind == "f" else element)
+    )
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if isinstance(number, Array):
+        fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
+    if ndigits is None:
+        return _rounded(arith.rint, number)
+    if python_type(number) in PYTHON_NUMBERS:
+        refuse("round() of a run-time Python number to digits is not supported", "use np.round")
+    return ufuncs.round_to(number, ndigits)
+
+
+_folding(round, _round)
+for _name in ("floor", "ceil", "trunc"):
+    _folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
+
+
+def _on_floats(ufunc: np.ufunc, overflow: type[Exception] | None, *args: Any) -> Any:
+    """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
+    ensure(len(args) == ufunc.nin, TypeError, f"wrong arguments for math.{ufunc.__name__}")
+    operands = [as_float(_single(arg)) for arg in args]
+    result = KERNELS[ufunc](*operands)
+    if result.type is F64 and overflow is not None:
+        is_number = is_finite = arith.constant(True, BOOL)
+        for x in operands:
+            is_number, is_finite = is_number & x.eq(x), is_finite & (abs(x) < math.inf)
+        ensure(result.eq(result) | ~is_number, ValueError, "math domain error")
+        message = "math range error" if overflow is OverflowError else "math domain error"
+        ensure(abs(result).ne(math.inf) | ~is_finite, overflow, message)
+    return number_of(result)
+
+
+_MATH: dict[type[Exception] | None, str] = {
+    OverflowError: "exp exp2 expm1 sinh cosh",
+    ValueError: "sqrt log2 log10 log1p sin cos tan asin acos acosh atanh fmod",
+    None: "atan atan2 asinh tanh cbrt hypot fabs copysign radians degrees isnan isinf isfinite",
+}
+for _overflow, _names in _MATH.items():
+    for _name in _names.split():
+        _folding(getattr(math, _name), partial(_on_floats, getattr(np, _name), _overflow))
+
+
+def _logarithm(x: Any, base: Any = None) -> Any:
+    natural = _on_floats(np.log, ValueError, x)
+    return (
+        natural if base is None else operators.binary(operator.truediv, natural, _logarithm(base))
+    )
+
+
+_folding(math.log, _logarithm)
+_folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))

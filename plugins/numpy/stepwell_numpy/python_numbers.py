@@ -1,0 +1,151 @@
+"""Python's own arithmetic on run-time ints, floats and bools, with the errors that it raises."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stepwell import BOOL, Value
+from stepwell_affine.algebra import choose
+from stepwell_affine.axioms import compare, from_int, index, to_int
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import GREATEST, LEAST, form, interval
+from stepwell_arith import axioms as arith
+from stepwell_arith.elementary.axioms import integer_power, power
+from stepwell_arith.operators import convert
+from stepwell_arith.types import F64, I64
+from stepwell_numpy.kernels import float_divmod
+from stepwell_numpy.scalars import as_element, as_index, as_scalar, number_of, within_64_bits
+from stepwell_numpy.trace import attempt, current, ensure
+from stepwell_numpy.values import python_type
+
+_TOO_LARGE = "the integer does not fit 64 bits"
+_MOST_TERMS = 16  # a larger polynomial is left to plain arithmetic
+_LOGIC = (operator.and_, operator.or_, operator.xor)
+_COMPARISONS = {getattr(operator, name): name for name in arith.PREDICATES}
+_EXACT_AS_FLOAT = 2**53
+
+
+def as_float(given: Any) -> Value:
+    return as_element(given, np.dtype(float))
+
+
+def binary(action: Callable[..., Any], a: Any, b: Any) -> Any:
+    kinds = {python_type(a), python_type(b)}
+    attempt(action, python_type(a)(1), python_type(b)(1))  # for the TypeError, if there is one
+    if action in _COMPARISONS:
+        return number_of(_compare(_COMPARISONS[action], a, b))
+    if kinds == {bool} and action in _LOGIC:
+        return number_of(action(as_scalar(a).value, as_scalar(b).value))
+    if float in kinds or action is operator.truediv:
+        return number_of(_on_floats(action, as_float(a), as_float(b)))
+    if action is operator.pow and current().decide(as_index(b) < 0, insist=True):
+        return number_of(_on_floats(action, as_float(a), as_float(b)))
+    return number_of(_on_ints(action, as_index(a), as_index(b)))
+
+
+def unary(action: Callable[..., Any], given: Any) -> Any:
+    attempt(action, python_type(given)(1))
+    if python_type(given) is float:
+        return given if action is operator.pos else number_of(action(given.value))
+    x = as_index(given)
+    if action is operator.invert:
+        return number_of(-x - 1)
+    if action is operator.pos:
+        return number_of(x)
+    negated = exact("sub", index(0), x)
+    return number_of(negated if action is operator.neg else choose(x < 0, negated, x))
+
+
+def _compare(predicate: str, a: Any, b: Any) -> Value:
+    relation = arith.PREDICATES[predicate]
+    if float not in (python_type(a), python_type(b)):
+        if within_64_bits(a) and within_64_bits(b):
+            return compare(as_index(a), as_index(b), predicate=predicate)
+        return arith.constant(relation(*(0 if within_64_bits(n) else n for n in (a, b))), BOOL)
+    x, y = as_float(a), as_float(b)
+    rough = arith.compare(x, y, predicate=predicate)
+    integer = next((n for n in (a, b) if python_type(n) is int and within_64_bits(n)), None)
+    if integer is None or max(map(abs, interval(as_index(integer)))) <= _EXACT_AS_FLOAT:
+        return rough
+    # Python compares exactly: where the rounded integer ties, compare as integers.
+    whole = [to_int(as_index(n)) if n is integer else convert(x, I64) for n in (a, b)]
+    beyond = arith.constant(relation(*(int(n is not integer) for n in (a, b))), BOOL)
+    tie = arith.select(x >= 2.0**63, beyond, arith.compare(*whole, predicate=predicate))
+    return arith.select(x.eq(y), tie, rough)
+
+
+def exact(operation: str, x: Value, y: Value) -> Value:
+    """The sum, difference or product of indices, checked unless ranges show that it fits."""
+    result: Form = getattr(operator, operation)(form(x), form(y))
+    least, greatest = interval(result)
+    if not LEAST <= least <= greatest <= GREATEST:
+        ensure(
+            ~arith.overflows(to_int(x), to_int(y), operation=operation), OverflowError, _TOO_LARGE
+        )
+    is_simple = all(len(m) <= 4 and abs(c) <= GREATEST for m, c in result.terms.items())
+    if is_simple and len(result.terms) <= _MOST_TERMS:
+        return index(result)
+    return from_int(getattr(arith, operation)(to_int(x), to_int(y)))
+
+
+def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
+    if action in (operator.add, operator.sub, operator.mul):
+        return exact(action.__name__, x, y)
+    if action is operator.pow:
+        return _integer_power(x, y)
+    if action in (operator.floordiv, operator.mod):
+        ensure(y.ne(0), ZeroDivisionError, "integer division or modulo by zero")
+        if action is operator.floordiv:
+            ensure(x.ne(LEAST) | y.ne(-1), OverflowError, _TOO_LARGE)
+        if (y.constant or 0) > 0:
+            return x // y if action is operator.floordiv else x % y
+    if action in (operator.lshift, operator.rshift):
+        ensure(y >= 0, ValueError, "negative shift count")
+    result = action(to_int(x), to_int(y))
+    if action is operator.lshift:
+        is_kept = (result >> to_int(y)).eq(to_int(x)) & (result.ne(0) | x.eq(0))
+        ensure(is_kept, OverflowError, _TOO_LARGE)
+    return from_int(result)
+
+
+def _integer_power(x: Value, y: Value) -> Value:
+    if y.constant is not None and y.constant <= 4:
+        result = index(1)
+        for _ in range(y.constant):
+            result = exact("mul", result, x)
+        return result
+    ensure(y >= 0, ValueError, "an int to a negative power would be a float; write the base as one")
+    wrapped = integer_power(to_int(x), to_int(y))
+    estimate = power(convert(to_int(x), F64), convert(to_int(y), F64))
+    # A result that has wrapped is at least 2**63 from the true one.
+    ensure(abs(abs(estimate) - abs(convert(wrapped, F64))) < 2.0**32, OverflowError, _TOO_LARGE)
+    is_negative = (x < 0) & (y % 2).eq(1)
+    ensure((wrapped < 0).eq(is_negative), OverflowError, _TOO_LARGE)
+    return from_int(wrapped)
+
+
+def _on_floats(action: Callable[..., Any], x: Value, y: Value) -> Value:
+    if action is operator.pow:
+        return float_power(x, y, ZeroDivisionError)
+    if action in (operator.truediv, operator.floordiv, operator.mod):
+        ensure(y.ne(0.0), ZeroDivisionError, "division by zero")
+    if action in (operator.floordiv, operator.mod):
+        return float_divmod(x, y)[action is operator.mod]
+    result: Value = action(x, y)
+    return result
+
+
+def float_power(x: Value, y: Value, error_at_zero: type[Exception]) -> Value:
+    is_finite = (abs(x) < np.inf) & (abs(y) < np.inf)
+    if y.constant is None or y.constant < 0:
+        at_pole = x.eq(0.0) & (y < 0.0) & is_finite
+        ensure(~at_pole, error_at_zero, "zero cannot be raised to a negative power")
+    is_real = ~((x < 0.0) & is_finite & arith.floor(y).ne(y))
+    ensure(is_real, ValueError, "a negative float to a fractional power is not a float")
+    result = x * x if y.constant == 2 else power(x, y)
+    ensure(~(is_finite & abs(result).eq(np.inf)), OverflowError, "Numerical result out of range")
+    return result

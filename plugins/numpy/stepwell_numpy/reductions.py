@@ -1,0 +1,238 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell.builder import Yields
+from stepwell_affine.algebra import linearize, product
+from stepwell_affine.axioms import index, to_int
+from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert, where
+from stepwell_arith.types import F64, I64
+from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.kernels import KERNELS, is_nan
+from stepwell_numpy.memory import Point, Reader
+from stepwell_numpy.operands import as_array, axes_of, axis_of, reading
+from stepwell_numpy.python_numbers import as_float
+from stepwell_numpy.scalars import constant_flag, scalar_of
+from stepwell_numpy.shapes import with_unit_axes
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.values import Array, DType, is_constant
+from stepwell_tensor.builders import map_reduce
+
+Step = Callable[[Point, Sequence[Value]], Yields]
+
+
+class Reduction:
+    """An array with some axes marked for reducing."""
+
+    def __init__(self, a: Any, axis: Any, keepdims: Any = False) -> None:
+        self.array = array = as_array(a)
+        is_nominal = not array.ndim and type(axis) is int and axis in (0, -1)
+        self.axes = range(array.ndim) if axis is None or is_nominal else axes_of(axis, array.ndim)
+        self.keeps = constant_flag(keepdims, "`keepdims`")
+        self.count = index(product([array.extents[axis] for axis in self.axes]))
+
+    def require_elements(self, message: str) -> None:
+        if not current().assumes(1, self.count):
+            ensure(self.count > 0, ValueError, message)
+
+    def run(
+        self,
+        initial: Sequence[Value],
+        step: Step,
+        merge: Callable[..., Yields],
+        epilogue: Callable[..., Yields] = lambda first, *_: first,
+    ) -> list[Any]:
+        """`step(point, accumulators)` sees each element's place in the array."""
+        array = self.array
+        order = memory.stored_axes(array.extents, memory.memory_order([array]))
+        kept, reduced = ([a for a in order if (a in self.axes) is side] for side in (False, True))
+
+        def placed(outer: Point, inner: Point, accumulators: Sequence[Value]) -> Yields:
+            point = dict(zip([*kept, *reduced], [*outer, *inner], strict=True))
+            return step([point.get(axis, index(0)) for axis in range(array.ndim)], accumulators)
+
+        grids = ([array.extents[axis] for axis in axes] for axes in (kept, reduced))
+        results = map_reduce(next(grids), next(grids), initial, placed, merge, epilogue)
+        return [self._shaped(result, kept) for result in results]
+
+    def _shaped(self, result: Value, stored: Sequence[int]) -> Any:
+        rest = [axis for axis in range(self.array.ndim) if axis not in self.axes]
+        extents = [self.array.extents[axis] for axis in rest]
+        if stored:
+            found = memory.adopt(result, extents, [rest.index(axis) for axis in stored])
+        elif rest or (self.keeps and self.array.ndim):
+            found = memory.create(extents, lambda _: result)
+        else:
+            return scalar_of(result)
+        return with_unit_axes(found, self.axes) if self.keeps else found
+
+    def fold(
+        self,
+        ufunc: np.ufunc,
+        read: Reader,
+        dtype: DType,
+        epilogue: Callable[[Value], Value] = lambda total: total,
+    ) -> Any:
+        is_sum = ufunc is np.add and dtype.kind == "f"
+        step, first = arith.accumulate if is_sum else KERNELS[ufunc], [_identity(ufunc, dtype)]
+        return self.run(first, lambda at, sofar: step(*sofar, read(at)), KERNELS[ufunc], epilogue)[
+            0
+        ]
+
+    def reading(self, dtype: DType) -> Reader:
+        return reading(self.array, dtype, self.array.extents)
+
+
+def _identity(ufunc: np.ufunc, dtype: DType) -> Value:
+    if ufunc.identity is not None:
+        return arith.constant(ufunc.identity, memory.type_of(dtype))
+    ends = {"b": (0, 1), "f": (-np.inf, np.inf)}.get(dtype.kind) or memory.type_of(dtype).limits
+    return arith.constant(ends[ufunc is np.minimum], memory.type_of(dtype))
+
+
+REDUCIBLE = (
+    *(np.add, np.multiply, np.minimum, np.maximum),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+)
+
+
+def _result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
+    """What NumPy gives for one element."""
+    given = None if dtype is None else memory.dtype_from(dtype)
+    return memory.dtype_from(attempt(function, np.ones(1, array.dtype), dtype=given).dtype)
+
+
+def reduce(
+    ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
+) -> Any:
+    if ufunc not in REDUCIBLE:
+        refuse(f"np.{ufunc.__name__}.reduce is not supported", "write it as a loop")
+    reduction = Reduction(a, axis, keepdims)
+    wanted = _result_dtype(ufunc.reduce, reduction.array, dtype)
+    if ufunc.identity is None:
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        reduction.require_elements(message)
+    return reduction.fold(ufunc, reduction.reading(wanted), wanted)
+
+
+def _without_dtype(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, *, keepdims=False: reduce(ufunc, a, axis, keepdims=keepdims)
+
+
+implements(np.sum, method="sum")(partial(reduce, np.add))
+implements(np.prod, method="prod")(partial(reduce, np.multiply))
+implements(np.min, np.amin, method="min")(_without_dtype(np.minimum))
+implements(np.max, np.amax, method="max")(_without_dtype(np.maximum))
+implements(np.any, method="any")(_without_dtype(np.logical_or))
+implements(np.all, method="all")(_without_dtype(np.logical_and))
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return reduce(np.add, ufuncs.apply(np.not_equal, a, False), axis, keepdims=keepdims)
+
+
+def _divided(total: Value, divisor: Value) -> Value:
+    return convert(convert(total, F64) / divisor, total.type)
+
+
+def _float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
+    wanted = _result_dtype(function, array, dtype)
+    if wanted.kind != "f":
+        refuse(f"np.{function.__name__} with dtype {wanted} is not supported")
+    return wanted
+
+
+@implements(np.mean, method="mean")
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+    reduction = Reduction(a, axis, keepdims)
+    wanted, count = (
+        _float_dtype(np.mean, reduction.array, dtype),
+        convert(to_int(reduction.count), F64),
+    )
+    return reduction.fold(
+        np.add, reduction.reading(wanted), wanted, partial(_divided, divisor=count)
+    )
+
+
+@implements(np.var, method="var")
+def var(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
+) -> Any:
+    reduction = Reduction(a, axis, keepdims)
+    array, wanted = reduction.array, _float_dtype(np.var, reduction.array, dtype)
+    working = np.result_type(array.dtype, wanted)
+    freedom = convert(to_int(reduction.count), F64) - as_float(ddof)
+    finish = partial(_divided, divisor=arith.maximum(freedom, arith.constant(0, F64)))
+    centre = reading(mean(array, axis, dtype, keepdims=axis is not None), working, array.extents)
+    read = reduction.reading(working)
+
+    def square(at: Point) -> Value:
+        deviation = read(at) - centre(at)
+        return convert(deviation * deviation, memory.type_of(wanted))
+
+    return reduction.fold(np.add, square, wanted, finish)
+
+
+@implements(np.std, method="std")
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
+) -> Any:
+    return ufuncs.apply(np.sqrt, var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """The first NaN wins, or else the first of the best."""
+    array = as_array(a)
+    reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
+    reduction.require_elements(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+    read, keeps = reduction.reading(array.dtype), "ge" if ufunc is np.minimum else "le"
+    axes = [axis for axis in memory.memory_order([array]) if axis in reduction.axes]
+
+    def beats(x: Value, best: Value) -> Value:
+        return ~arith.compare(x, best, predicate=keeps) & ~is_nan(best)
+
+    def merge(at: Value, best: Value, other_at: Value, other: Value) -> list[Value]:
+        takes = beats(other, best) | (~beats(best, other) & (other_at < at))
+        return [where(takes, other_at, at), where(takes, other, best)]
+
+    def step(point: Point, so_far: Sequence[Value]) -> Sequence[Value]:
+        x, (at, best), ordered = read(point), so_far, sorted(axes)
+        here = to_int(linearize([point[a] for a in ordered], [array.extents[a] for a in ordered]))
+        if axes != ordered:  # memory order is not the order that breaks ties
+            return merge(at, best, here, x)
+        return [where(beats(x, best), here, at), where(beats(x, best), x, best)]
+
+    return reduction.run([arith.constant(0, I64), _identity(ufunc, array.dtype)], step, merge)[0]
+
+
+implements(np.argmin, method="argmin")(partial(_place_of_extreme, np.minimum))
+implements(np.argmax, method="argmax")(partial(_place_of_extreme, np.maximum))
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    reduction = Reduction(x, axis, keepdims)
+    array, rank = reduction.array, len(reduction.axes)
+    dtype = array.dtype if array.dtype.kind == "f" else np.dtype(float)
+    if ord is not None or axis is not None:
+        ensure(rank in (1, 2), ValueError, "Improper number of dimensions to norm.")
+    read = reduction.reading(dtype)
+    if ord is None or (is_constant(ord) and (ord, rank) in ((2, 1), ("fro", 2))):
+        return reduction.fold(np.add, lambda at: read(at) * read(at), dtype, arith.sqrt)
+    if not (is_constant(ord) and rank == 1 and ord in (1, np.inf)):
+        refuse(
+            "this norm is not supported", "use ord=None, or for vectors a constant 1, 2 or np.inf"
+        )
+    zero = arith.constant(0, memory.type_of(dtype))
+    ufunc = np.add if ord == 1 else np.maximum
+    return reduction.fold(ufunc, lambda at: abs(read(at)), dtype, partial(arith.maximum, zero))

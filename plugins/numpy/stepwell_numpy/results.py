@@ -1,0 +1,215 @@
+"""Describe what the function returns: in the backend's terms, and beyond those in Python's."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell import Value
+from stepwell.convention import (
+    ArgumentResult,
+    ArrayResult,
+    EitherResult,
+    FixedResult,
+    Result,
+    ScalarResult,
+)
+from stepwell_affine.algebra import choose, product
+from stepwell_affine.axioms import Index, index
+from stepwell_affine.ranges import form
+from stepwell_numpy import memory
+from stepwell_numpy.captures import rebuilt
+from stepwell_numpy.inputs import Inputs
+from stepwell_numpy.signature import flatten
+from stepwell_numpy.templates import parts_of
+from stepwell_numpy.trace import refuse
+from stepwell_numpy.values import (
+    Array,
+    Base,
+    Choice,
+    Scalar,
+    Symbolic,
+    is_constant,
+    python_type,
+    whole,
+)
+
+
+class Call(NamedTuple):
+    """One call, as a finisher sees it. `made` holds the arrays that several results are or view."""
+
+    leaves: Sequence[Any]
+    arguments: Sequence[Any]
+    made: dict[Any, Any]
+
+
+Finisher = Callable[[Any, Call], Any]
+
+
+class Export(NamedTuple):
+    """`finish` makes the result from what the compiled code gives, unless that is the result."""
+
+    result: Result
+    finish: Finisher | None = None
+
+
+def _finished(export: Export, given: Any, call: Call) -> Any:
+    return export.finish(given, call) if export.finish else given
+
+
+def _arrays(value: Any) -> Iterator[Array]:
+    if isinstance(value, Array):
+        yield value
+    for part in parts_of(value):
+        yield from _arrays(part)
+
+
+class Exporter:
+    """`values` collects the results of the function in the IR."""
+
+    def __init__(self, inputs: Inputs, is_direct: bool) -> None:
+        self.inputs, self.is_direct = inputs, is_direct
+        self.values: list[Value] = []
+        self.shared: dict[Base, Result] = {}
+
+    def export(self, value: Any) -> Export:
+        self.uses = Counter(array.base for array in _arrays(value))
+        inner = self._any(value)
+        if not self.shared:
+            return inner
+        keys = [id(base) for base in self.shared]
+
+        def finish(given: Any, call: Call) -> Any:
+            call.made.update(zip(keys, given[0], strict=True))
+            return _finished(inner, given[1], call)
+
+        return Export((tuple(self.shared.values()), inner.result), finish)
+
+    def _add(self, value: Value) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def _any(self, value: Any) -> Export:
+        if isinstance(value, Scalar):
+            return Export(ScalarResult(self._add(value.value), value.kind))
+        if isinstance(value, Array):
+            return self._array(value)
+        if isinstance(value, Choice):
+            return self._either(value.tag, [self._any(option) for option in value.options])
+        if isinstance(value, Symbolic) or (isinstance(value, slice) and not is_constant(value)):
+            refuse(f"returning this {python_type(value).__name__} is not supported")
+        if flatten(value, []) is None:
+            return Export(FixedResult(value))
+        parts = [self._any(part) for part in parts_of(value)]
+        results = tuple(part.result for part in parts)
+        if type(value) is tuple and not any(part.finish for part in parts):
+            return Export(results)
+        like = rebuilt(value, [None] * len(parts))
+
+        def finish(given: Any, call: Call) -> Any:
+            return rebuilt(
+                like, [_finished(*pair, call) for pair in zip(parts, given, strict=True)]
+            )
+
+        return Export(results, finish)
+
+    def _either(self, tag: Value, options: Sequence[Export]) -> Export:
+        if tag.constant is not None:
+            return options[int(tag.constant)]
+        chosen = EitherResult(self._add(tag), tuple(option.result for option in options))
+        if not any(option.finish for option in options):
+            return Export(chosen)
+        number = ScalarResult(chosen.index, int)
+        return Export(
+            (number, chosen), lambda given, call: _finished(options[given[0]], given[1], call)
+        )
+
+    def _array(self, array: Array) -> Export:
+        base = array.base
+        if array.source is not None:
+            return self._leaf(array.source)
+        if base.which is None:
+            return self._own(array)
+        if base.which.constant is not None and base.which.constant >= 0:
+            return self._view_of_input(array, base.which.constant)
+        origins, tag = sorted(base.origins), index(0)
+        for number, position in enumerate(origins, start=1):
+            tag = choose(base.which.eq(position), number, tag)
+        return self._either(
+            tag, [self._own(array), *(self._view_of_input(array, p) for p in origins)]
+        )
+
+    def _leaf(self, number: int) -> Export:
+        if self.is_direct:
+            return Export(ArgumentResult(number))
+        return Export(FixedResult(None), lambda given, call: call.leaves[number])
+
+    def _view_of_input(self, array: Array, position: int) -> Export:
+        given = [
+            x for x in self.inputs.traced if isinstance(x, Array) and position in x.base.origins
+        ]
+        is_carried = array.base is not given[0].base
+        for leaf in given:
+            assert leaf.source is not None
+            if is_carried and array.ndim == leaf.ndim and _may_be(array, leaf):
+                return self._leaf(leaf.source)
+        if array.base.is_copy or self.inputs.signature.kinds[given[0].source or 0].needs_copy:
+            refuse(
+                "this result may be a view of an argument, which cannot be tracked", "return a copy"
+            )
+        return self._view(array, lambda call: call.arguments[position])
+
+    def _own(self, array: Array) -> Export:
+        base = array.base
+        if self.uses[base] == 1:
+            return Export(self._dense(array))
+        if base not in self.shared:
+            order = tuple(range(len(base.extents)))
+            self.shared[base] = ArrayResult(self._add(memory.version(base)), order)
+        key = id(base)
+        return self._view(array, lambda call: call.made[key])
+
+    def _dense(self, array: Array) -> Result:
+        """An array that nothing else refers to. Part of a base is copied out."""
+        order = memory.memory_order([array])
+        extents = [array.extents[axis] for axis in order]
+        pairs = zip(order, memory.dense_steps(extents), strict=True)
+        is_dense = all(
+            array.extents[a].constant == 1 or array.steps[a] == step for a, step in pairs
+        )
+        if not (is_dense and form(array.count) == product(array.base.extents)):
+            array = memory.create(array.extents, memory.reader(array), order)
+        own = None if extents == list(array.base.extents) else tuple(map(self._add, extents))
+        return ArrayResult(self._add(memory.version(array.base)), tuple(order), own)
+
+    def _view(self, array: Array, memory_of: Callable[[Call], Any]) -> Export:
+        numbers: list[Index] = [array.flattened(array.layout.origin), *array.extents, *array.steps]
+        result = tuple(ScalarResult(self._add(index(number)), int) for number in numbers)
+        return Export(result, partial(_make_view, id(array), array.writeable, memory_of))
+
+
+def _may_be(array: Array, leaf: Array) -> bool:
+    """Whether an array that a branch or a loop gave is the input itself, if it has its memory."""
+    if array.base.is_copy:
+        all_of_it = whole(array.base, array.base.extents, range(len(array.base.extents)))
+        return not array.base.copies_views and array.lies_like(all_of_it)
+    return array.lies_like(leaf)
+
+
+def _make_view(
+    key: int, writeable: bool, memory_of: Callable[[Call], Any], numbers: Sequence[int], call: Call
+) -> Any:
+    if key not in call.made:
+        owner, (offset, *rest) = memory_of(call), numbers
+        extents, steps = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+        strides = [step * owner.itemsize for step in steps]
+        if 0 in extents:
+            offset, strides = 0, [0] * len(strides)
+        view = np.ndarray(extents, owner.dtype, owner.ravel("K"), offset * owner.itemsize, strides)
+        view.flags.writeable &= writeable
+        call.made[key] = view
+    return call.made[key]

@@ -1,0 +1,240 @@
+"""Functions that give another view of an array, and the attributes that describe one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value
+from stepwell_affine.algebra import product
+from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import form
+from stepwell_numpy import memory
+from stepwell_numpy.indexing import window
+from stepwell_numpy.operands import (
+    as_array,
+    axes_of,
+    axis_of,
+    dtype_of,
+    is_listed,
+    require_equal,
+    stretched,
+)
+from stepwell_numpy.python_numbers import exact
+from stepwell_numpy.scalars import as_index, number_of
+from stepwell_numpy.table import ATTRIBUTES, implements
+from stepwell_numpy.trace import current, ensure, fail
+from stepwell_numpy.values import Array, python_type
+
+
+def new_extents(shape: Any) -> list[Value]:
+    """The extents of a `shape` argument."""
+    extents = [as_index(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
+    for extent in extents:
+        if not current().assumes(0, extent):
+            ensure(extent >= 0, ValueError, "negative dimensions are not allowed")
+    return extents
+
+
+def permuted(array: Array, axes: Sequence[int]) -> Array:
+    """The view with just these axes. Any others have extent 1."""
+    return array.view([array.extents[a] for a in axes], steps=[array.layout.steps[a] for a in axes])
+
+
+def with_unit_axes(array: Array, axes: Sequence[int]) -> Array:
+    """The view with an axis of extent 1 at each of these places in the result."""
+    return window(
+        array, tuple(None if a in axes else slice(None) for a in range(array.ndim + len(axes)))
+    )
+
+
+@implements(np.transpose, np.permute_dims)
+def transpose(a: Any, axes: Any = None) -> Array:
+    array = as_array(a)
+    order = range(array.ndim)[::-1] if axes is None else axes_of(axes, array.ndim)
+    ensure(len(order) == array.ndim, ValueError, "axes don't match array")
+    return permuted(array, order)
+
+
+@implements(method="transpose")
+def transpose_method(a: Any, *axes: Any) -> Array:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.swapaxes, method="swapaxes")
+def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
+    array = as_array(a)
+    first, second = axis_of(axis1, array.ndim), axis_of(axis2, array.ndim)
+    return permuted(array, [{first: second, second: first}.get(n, n) for n in range(array.ndim)])
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    array = as_array(a)
+    sources, places = axes_of(source, array.ndim), axes_of(destination, array.ndim)
+    ensure(len(sources) == len(places), ValueError, "`source` and `destination` differ in length")
+    moved, rest = (
+        dict(zip(places, sources, strict=True)),
+        (n for n in range(array.ndim) if n not in sources),
+    )
+    return permuted(array, [moved[at] if at in moved else next(rest) for at in range(array.ndim)])
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Array:
+    array = as_array(a)
+    return with_unit_axes(array, axes_of(axis, array.ndim + (len(axis) if is_listed(axis) else 1)))
+
+
+@implements(np.squeeze, method="squeeze")
+def squeeze(a: Any, axis: Any = None) -> Any:
+    if issubclass(python_type(a), np.generic) and axis is None:
+        return a
+    array = as_array(a)
+    if axis is None:
+        dropped = [n for n, extent in enumerate(array.extents) if _is_one(extent)]
+    else:
+        dropped = list(axes_of(axis, array.ndim))
+        for each in dropped:
+            require_equal(
+                array.extents[each], index(1), "cannot squeeze out an axis of another size"
+            )
+    return permuted(array, [n for n in range(array.ndim) if n not in dropped]) if dropped else array
+
+
+def _is_one(extent: Value) -> bool:
+    known = current().decide(extent.eq(1), insist=True)
+    return bool(current().constant(extent, "the rank of a result") == 1) if known is None else known
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Array:
+    array = as_array(m)
+    axes = range(array.ndim) if axis is None else axes_of(axis, array.ndim)
+    return window(
+        array, tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))
+    )
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Array:
+    return replace(stretched(as_array(array), new_extents(shape)), writeable=False)
+
+
+def _runs(array: Array) -> list[tuple[Form, Form]] | None:
+    """The size and stride of each run of axes that walks memory as one. None if that is open."""
+    trace = current()
+    runs: list[tuple[Form, Form]] = []
+    for extent, step in zip(array.extents, array.steps, strict=True):
+        if extent.constant == 1:
+            continue
+        if runs and runs[-1][1] != step * form(extent):
+            joins = trace.decide(index(runs[-1][1] - step * form(extent)).eq(0), insist=True)
+            units = [trace.decide(index(n).eq(1), insist=True) for n in (form(extent), runs[-1][0])]
+            if units[0]:
+                continue
+            if not (joins or units[1]):
+                if None in (joins, *units):
+                    return None
+                runs.append((Form.of(1), step))
+        size = runs.pop()[0] if runs else Form.of(1)
+        runs.append((size * form(extent), step))
+    return runs
+
+
+def _steps_within(runs: list[tuple[Form, Form]], extents: Sequence[Value]) -> list[Form] | None:
+    """Strides for new extents, if each falls within one run."""
+    steps, covered, runs = [], Form.of(1), list(runs)
+    for extent in reversed(extents):
+        steps.append(covered * runs[-1][1] if runs else covered)
+        covered *= form(extent)
+        if len(runs) > 1 and current().decide(index(covered - runs[-1][0]).eq(0), insist=True):
+            runs.pop()
+            covered = Form.of(1)
+    return steps[::-1] if len(runs) <= 1 else None
+
+
+def reshaped(array: Array, extents: Sequence[Value], is_dense: bool = False) -> Array:
+    """A view wherever NumPy gives one. With `is_dense`, only of an array that is contiguous."""
+    kept = [axis for axis, extent in enumerate(array.extents) if extent.constant != 1]
+    if not is_dense and [array.extents[a] for a in kept] == [n for n in extents if n.constant != 1]:
+        ones = [axis for axis, extent in enumerate(extents) if extent.constant == 1]
+        return with_unit_axes(permuted(array, kept), ones)
+    runs = _runs(array)
+    steps = None if runs is None else _steps_within(runs, extents)
+    if steps is not None and is_dense and runs:
+        is_unit = len(runs) == 1 and current().decide(
+            index(runs[0][1]).eq(1) | (array.count <= 1), True
+        )
+        steps, runs = (steps, runs) if is_unit else (None, None if is_unit is None else runs)
+    if steps is None:
+        copy = memory.create(array.extents, memory.reader(array))
+        if runs is None:  # NumPy would give a view for some extents and a copy for others
+            copy.base.is_copy = True
+            copy.base.links[array.base] = array.base.links[copy.base] = next(current().clock)
+        array, steps = copy, memory.dense_steps(extents)
+    origin = (array.flattened(array.layout.origin),)
+    return array.view(extents, steps=[(step,) for step in steps], origin=origin, is_flat=True)
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any) -> Array:
+    array = as_array(a)
+    extents = [as_index(extent) for extent in (shape if is_listed(shape) else [shape])]
+    unknown = [axis for axis, extent in enumerate(extents) if current().decide(extent < 0, True)]
+    if len(unknown) > 1:
+        fail(ValueError, "can only specify one unknown dimension")
+    known = new_extents([number_of(n) for axis, n in enumerate(extents) if axis not in unknown])
+    size, message = index(1), "cannot reshape an array into another size"
+    for extent in known:
+        size = exact("mul", size, extent)
+    if unknown:
+        ensure(size > 0, ValueError, message)
+        quotient, rest = form(array.count).divide(form(size))
+        extents[unknown[0]] = index(quotient) if rest == 0 else array.count // size
+    require_equal(index(product(extents)), array.count, message)
+    return reshaped(array, extents)
+
+
+@implements(method="reshape")
+def reshape_method(a: Any, *shape: Any) -> Array:
+    return reshape(a, shape[0] if len(shape) == 1 else shape)
+
+
+@implements(np.ravel, method="ravel")
+def ravel(a: Any) -> Array:
+    array = as_array(a)
+    return reshaped(array, [array.count], is_dense=True)
+
+
+@implements(method="flatten")
+def flatten(a: Any) -> Array:
+    array = as_array(a)
+    return ravel(memory.create(array.extents, memory.reader(array)))
+
+
+@implements(np.shape)
+def shape_of(a: Any) -> tuple[Any, ...]:
+    return tuple(map(number_of, as_array(a).extents))
+
+
+@implements(np.size)
+def size_of(a: Any, axis: Any = None) -> Any:
+    array = as_array(a)
+    return number_of(array.count if axis is None else array.extents[axis_of(axis, array.ndim)])
+
+
+ATTRIBUTES.update(
+    shape=shape_of,
+    size=size_of,
+    ndim=implements(np.ndim)(lambda a: as_array(a).ndim),
+    dtype=dtype_of,
+    itemsize=lambda a: dtype_of(a).itemsize,
+    T=lambda a: transpose(a) if isinstance(a, Array) else a,
+    mT=lambda a: swapaxes(a, -1, -2),
+    real=lambda a: a,
+)

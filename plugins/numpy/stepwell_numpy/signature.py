@@ -1,0 +1,171 @@
+"""Describe the values of a call, and turn them into what compiled code takes.
+
+Compiled code takes dense, aligned arrays. Any other array is passed as the span of memory that it
+lies in, with its offset, extents and strides; arrays that overlap can share one span.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from stepwell_numpy.captures import rebuilt
+from stepwell_numpy.scalars import within_64_bits
+from stepwell_numpy.values import is_number
+
+NDArray = np.ndarray[Any, Any]
+Groups = tuple[tuple[int, ...], ...]
+
+_BY_VALUE = (str, bytes, int, complex, range, np.generic, np.dtype, type(None))
+
+
+def flatten(value: Any, leaves: list[Any]) -> Any:
+    """Add what is inside tuples, lists and dicts to the leaves. Returns a key for the nesting."""
+    if type(value) is dict:
+        return dict, tuple(value), flatten(list(value.values()), leaves)
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return type(value), tuple([flatten(item, leaves) for item in value])
+    leaves.append(value)
+    return None
+
+
+def unflatten(like: Any, leaves: Iterator[Any]) -> Any:
+    if flatten(like, []) is None:
+        return next(leaves)
+    items = like.values() if isinstance(like, dict) else like
+    return rebuilt(like, [unflatten(item, leaves) for item in items])
+
+
+class ArrayKind(NamedTuple):
+    """`order` lists the axes by falling stride. `is_unit` says that the last of them is dense."""
+
+    type: type
+    dtype: np.dtype[Any]
+    order: tuple[int, ...]
+    is_dense: bool
+    is_unit: bool
+    standing: tuple[int, ...]
+    writeable: bool
+    needs_copy: bool
+    overlaps_itself: bool
+
+
+def _order_of(array: NDArray) -> tuple[int, ...]:
+    axes = range(array.ndim)
+    if array.flags.c_contiguous or array.flags.f_contiguous:
+        return tuple(axes if array.flags.c_contiguous else reversed(axes))
+    return tuple(sorted(axes, key=lambda axis: -abs(array.strides[axis])))
+
+
+def _array_kind(array: NDArray) -> ArrayKind:
+    order, flags, size = _order_of(array), array.flags, array.itemsize or 1
+    moving = [
+        (abs(array.strides[a]), array.shape[a]) for a in reversed(order) if array.shape[a] > 1
+    ]
+    needs_copy = not flags.aligned or any(stride % size for stride, _ in moving)
+    is_dense = needs_copy or flags.forc or array.transpose(order).flags.c_contiguous
+    reach, overlaps_itself = size, False
+    for stride, extent in moving:
+        overlaps_itself |= stride < reach and not is_dense
+        reach += stride * (extent - 1)
+    is_unit = is_dense or array.strides[order[-1]] == size
+    standing = () if is_dense else tuple(a for a in order if array.strides[a] == 0)
+    return ArrayKind(
+        type(array),
+        array.dtype,
+        order,
+        is_dense,
+        is_unit,
+        standing,
+        flags.writeable,
+        needs_copy,
+        overlaps_itself,
+    )
+
+
+def kind_of(leaf: Any) -> Any:
+    """What a specialization is made for: an array's layout, a number's type, or the very value."""
+    if isinstance(leaf, np.ndarray):
+        return _array_kind(leaf)
+    if is_number(leaf) and within_64_bits(leaf):
+        return type(leaf)
+    return (type(leaf), repr(leaf)) if isinstance(leaf, _BY_VALUE) else id(leaf)
+
+
+def overlapping(leaves: Sequence[Any]) -> Groups:
+    """The groups of arrays that may share memory."""
+    groups: list[list[int]] = []
+    for number, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray):
+            joined = [g for g in groups if any(np.may_share_memory(leaves[n], leaf) for n in g)]
+            groups = [group for group in groups if group not in joined]
+            groups.append([*sorted(n for group in joined for n in group), number])
+    return tuple(sorted(tuple(group) for group in groups if len(group) > 1))
+
+
+class Span(NamedTuple):
+    """Arrays that are passed as one span, each followed by its offset, extents and strides."""
+
+    members: tuple[int, ...]
+
+    def arguments(self, leaves: Sequence[Any]) -> list[Any]:
+        arrays = [np.asarray(leaves[number]) for number in self.members]
+        bounds, size = [byte_bounds(array) for array in arrays], arrays[0].itemsize
+        start, stop = min(low for low, _ in bounds), max(high for _, high in bounds)
+        owner = max(zip(arrays, bounds, strict=True), key=lambda pair: pair[0].flags.writeable)[0]
+        count = (stop - start) // size
+        before = (owner.ctypes.data - start) // size
+        first = as_strided(owner, (before + 1,), (-size,))[before:]
+        arguments: list[Any] = [as_strided(first, (count,), (size,))]
+        for array in arrays:
+            strides = [stride // size for stride in array.strides]
+            arguments += [(array.ctypes.data - start) // size, *array.shape, *strides]
+        return arguments
+
+
+class Signature(NamedTuple):
+    """One kind for each leaf, and the groups of leaves that share a span."""
+
+    kinds: tuple[Any, ...]
+    groups: Groups
+
+    def feeds(self) -> list[int | Span]:
+        """What the compiled code's arguments come from, in order: a leaf as it is, or a span."""
+        grouped = {number: group for group in self.groups for number in group}
+        feeds: list[int | Span] = []
+        for number, kind in enumerate(self.kinds):
+            if number in grouped:
+                feeds += [Span(grouped[number])] * (number == grouped[number][0])
+            else:
+                is_strided = isinstance(kind, ArrayKind) and not kind.is_dense
+                feeds.append(Span((number,)) if is_strided else number)
+        return feeds
+
+    def placed(self, leaves: Sequence[Any]) -> Iterator[tuple[int, int | Span]]:
+        """Each feed, with the position of its first argument."""
+        position = 0
+        for feed in self.feeds():
+            yield position, feed
+            members = feed.members if isinstance(feed, Span) else ()
+            position += 1 + sum(1 + 2 * leaves[number].ndim for number in members)
+
+    def arguments(self, leaves: Sequence[Any]) -> list[Any]:
+        arguments: list[Any] = []
+        for feed in self.feeds():
+            if isinstance(feed, Span):
+                arguments += feed.arguments(leaves)
+            elif isinstance(kind := self.kinds[feed], ArrayKind):
+                arguments.append(_dense(np.asarray(leaves[feed]), kind))
+            else:
+                arguments.append(leaves[feed])
+        return arguments
+
+
+def _dense(array: NDArray, kind: ArrayKind) -> NDArray:
+    if not kind.needs_copy:
+        return array
+    return array.transpose(kind.order).copy().transpose(np.argsort(kind.order))

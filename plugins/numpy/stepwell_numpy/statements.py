@@ -1,0 +1,285 @@
+"""Run a function's statements over traced values.
+
+`break`, `continue` and `return` set a variable, which may be known only at run time. Whatever
+follows such a statement then runs under a test of that variable.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value, active
+from stepwell_affine.algebra import choose
+from stepwell_affine.axioms import within
+from stepwell_numpy import operators
+from stepwell_numpy.calls import Calls
+from stepwell_numpy.control import counted_loop, either, open_loop
+from stepwell_numpy.expressions import OPERATORS, Expressions
+from stepwell_numpy.flow import Flow, Names, always_jumps, assigned, may_leave
+from stepwell_numpy.iteration import Items, items_of
+from stepwell_numpy.raising import raise_from
+from stepwell_numpy.scalars import as_index, number_of, truth
+from stepwell_numpy.trace import MAX_VALUES, NeedsConstant, current, refuse
+from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array
+
+JUMP, RESULT = "<jump>", "<result>"
+NONE, CONTINUE, BREAK, RETURN = range(4)
+Action = Callable[[], None]
+
+
+class Frame(Expressions):
+    def __init__(
+        self, calls: Calls, function: FunctionType, flow: Flow, parent: Expressions | None
+    ) -> None:
+        super().__init__(calls, function, flow.locals, parent)
+        self.flow = flow
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        self.variables = {**arguments, JUMP: NONE, RESULT: IRRELEVANT}
+        self.block(self.flow.body, frozenset(), lambda: self._return(ast.Return(None)))
+        return self.variables[RESULT]
+
+    def block(
+        self, statements: Sequence[ast.stmt], needed: Names, then: Action = lambda: None
+    ) -> None:
+        """Run statements and `then`, as far as no jump leaves them. `needed` is read afterwards."""
+        for at, statement in enumerate(statements):
+            self.at(statement)
+            if len(active().homes) > MAX_VALUES:
+                refuse("the function is too large once its loops and helpers are unrolled")
+            rest = partial(self.block, statements[at + 1 :], needed, then)
+            if isinstance(statement, ast.If) and (
+                always_jumps(statement.body) or always_jumps(statement.orelse)
+            ):
+                # The rest runs on one side only, so nothing needs to meet before it.
+                self._if(statement, needed, rest)
+                return
+            handler = getattr(self, "_" + type(statement).__name__.lower(), None)
+            if handler is None:
+                refuse(f"this kind of statement ({type(statement).__name__}) is not supported")
+            handler(statement)
+            if self.variables[JUMP] is not NONE:
+                self.unless_jumping(rest, needed)
+                return
+        then()
+
+    def unless_jumping(self, action: Action, needed: Names) -> None:
+        def go_on() -> None:
+            self.variables[JUMP] = NONE
+            action()
+
+        self.branch(as_index(self.variables[JUMP]).eq(NONE), go_on, lambda: None, needed)
+
+    def branch(self, condition: Value, then: Action, otherwise: Action, needed: Names) -> None:
+        if condition.constant is not None:
+            (then if condition.constant else otherwise)()
+            return
+        before, names = self.variables, [JUMP, RESULT, *sorted(needed & self.local)]
+
+        def side(action: Action) -> tuple[Any, ...]:
+            self.variables = dict(before)
+            action()
+            return self._state(names)
+
+        state = either(condition, partial(side, then), partial(side, otherwise))
+        self.variables = dict(zip(names, state, strict=True))
+
+    def _state(self, names: Sequence[str]) -> tuple[Any, ...]:
+        has_returned = self.variables[JUMP] is RETURN
+        return tuple(
+            IRRELEVANT
+            if has_returned and name in self.local - self.flow.captured
+            else self.variables.get(name, UNBOUND)
+            for name in names
+        )
+
+    def _if(self, node: ast.If, needed: Names | None = None, rest: Action = lambda: None) -> None:
+        needed = self.flow.needed_after[node] if needed is None else needed
+        condition = self.test(node.test)
+        self.at(node)
+        sides = [partial(self.block, side, needed, rest) for side in (node.body, node.orelse)]
+        self.branch(condition, sides[0], sides[1], needed)
+
+    def _for(self, node: ast.For) -> None:
+        items = items_of(self.evaluate(node.iter))
+        self.at(node)
+        trace, before, versions = current(), dict(self.variables), dict(current().versions)
+        if not items.is_listed:
+            try:
+                self._counted(node, items)
+            except NeedsConstant as error:
+                is_outer = error.value is not None and active().sees(error.value)
+                if is_outer or trace.example(items.length) is None:
+                    raise
+                self.variables, trace.versions = before, versions
+                self.at(node)
+                self._unrolled(node, items)
+        else:
+            self._unrolled(node, items)
+        self._end_loop(node)
+
+    def _trip(self, node: ast.For | ast.While, first: Action = lambda: None) -> None:
+        first()
+        self.block(node.body, self.flow.needed_around[node])
+        jump = as_index(self.variables[JUMP])
+        self.variables[JUMP] = (
+            number_of(choose(jump.eq(CONTINUE), NONE, jump)) if may_leave(node) else NONE
+        )
+
+    def _unrolled(self, node: ast.For, items: Items) -> None:
+        for number in range(items.constant_length()):
+            take = lambda number=number: self.assign(node.target, items.item(items.start + number))  # noqa: E731
+            self.unless_jumping(partial(self._trip, node, take), self.flow.needed_around[node])
+
+    def _carrying(
+        self, node: ast.For | ast.While, build: Callable[[Any, Callable[..., Any]], Any]
+    ) -> None:
+        """`build(state, through)` makes a loop, whose trips call `through(state, action)`."""
+        changed = assigned(node) & self.flow.needed_around[node]
+        before, names = self.variables, [JUMP, RESULT, *sorted(changed)]
+
+        def through(state: Any, action: Action) -> Any:
+            self.variables = before | dict(zip(names, state, strict=True)) | {JUMP: NONE}
+            action()
+            return self._state(names)
+
+        state = build(self._state(names), through)
+        self.variables = before | dict(zip(names, state, strict=True))
+
+    def _counted(self, node: ast.For, items: Items) -> None:
+        def trip(i: Value) -> None:
+            self._trip(node, lambda: self.assign(node.target, items.item(i)))
+
+        def plain(state: Any, through: Callable[..., Any]) -> Any:
+            step = lambda i, now: through(now, partial(trip, i))  # noqa: E731
+            return counted_loop(items.start, items.stop, state, step)
+
+        def breakable(state: Any, through: Callable[..., Any]) -> Any:
+            def step(carried: Any) -> tuple[Value, Any]:
+                i = within(as_index(carried[0]), items.start, items.stop - 1)
+                after = through(carried[1], partial(trip, i))
+                return as_index(after[0]).eq(NONE) & (i + 1 < items.stop), (number_of(i + 1), after)
+
+            def run() -> Any:
+                return open_loop((number_of(items.start), state), step)[1]
+
+            has_trips = items.start < items.stop
+            is_sure = current().assumes(items.start + 1, items.stop)
+            return run() if is_sure else either(has_trips, run, lambda: state)
+
+        self._carrying(node, breakable if may_leave(node) else plain)
+
+    def _while(self, node: ast.While) -> None:
+        def again() -> Value:
+            is_done = as_index(self.variables[JUMP]).ne(NONE)
+            return truth(either(is_done, lambda: False, lambda: number_of(self.test(node.test))))
+
+        def build(state: Any, through: Callable[..., Any]) -> Any:
+            def step(now: Any) -> tuple[Value, Any]:
+                after = through(now, partial(self._trip, node))
+                return again(), after
+
+            return either(self.test(node.test), lambda: open_loop(state, step), lambda: state)
+
+        self._carrying(node, build)
+        self._end_loop(node)
+
+    def _end_loop(self, node: ast.For | ast.While) -> None:
+        jump, needed = as_index(self.variables[JUMP]), self.flow.needed_after[node]
+
+        def after_break() -> None:
+            has_return = any(isinstance(each, ast.Return) for each in ast.walk(node))
+            left = choose(jump.eq(BREAK), NONE, jump)
+            self.variables[JUMP] = number_of(left) if has_return else NONE
+
+        def after_last_trip() -> None:
+            self.variables[JUMP] = NONE
+            self.block(node.orelse, needed)
+
+        if node.orelse:
+            self.branch(jump.eq(NONE), after_last_trip, after_break, needed)
+        else:
+            after_break()
+
+    def _return(self, node: ast.Return) -> None:
+        self.variables[RESULT] = self.evaluate(node.value) if node.value else None
+        self.variables[JUMP] = RETURN
+
+    def _break(self, node: ast.Break) -> None:
+        self.variables[JUMP] = BREAK
+
+    def _continue(self, node: ast.Continue) -> None:
+        self.variables[JUMP] = CONTINUE
+
+    def _pass(self, node: ast.Pass) -> None:
+        pass
+
+    def _expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+
+    def _assign(self, node: ast.Assign) -> None:
+        value = self.evaluate(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _annassign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.evaluate(node.value))
+
+    def _augassign(self, node: ast.AugAssign) -> None:
+        def updated(old: Any) -> Any:
+            operand = self.evaluate(node.value)
+            self.at(node)
+            return operators.binary(OPERATORS[type(node.op)], old, operand, in_place=True)
+
+        if isinstance(node.target, ast.Subscript):
+            container, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
+            self.at(node)
+            operators.set_item(container, key, updated(operators.get_item(container, key)))
+            return
+        old = self.evaluate(node.target)
+        new = updated(old)
+        if new is not old or not isinstance(old, Array):
+            self.assign(node.target, new)
+
+    def _delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if not isinstance(target, ast.Name):
+                refuse("only variables can be deleted")
+            self.look_up(target.id)
+            self.variables[target.id] = UNBOUND
+
+    def _functiondef(self, node: ast.FunctionDef) -> None:
+        decorators = [self.evaluate(each) for each in node.decorator_list]
+        defined = self.define(node)
+        for decorator in reversed(decorators):
+            defined = self.calls.call(decorator, [defined], {})
+        self.variables[node.name] = defined
+
+    def _assert(self, node: ast.Assert) -> None:
+        if __debug__:
+            holds = self.test(node.test)
+            either(holds, lambda: None, lambda: raise_from(self, AssertionError, node.msg))
+
+    def _raise(self, node: ast.Raise) -> None:
+        match node.exc:
+            case None:
+                refuse("a bare `raise` is not supported")
+            case ast.Call(kind, [message], []):
+                raise_from(self, self.evaluate(kind), message)
+        raise_from(self, self.evaluate(node.exc), None)
+
+    def _with(self, node: ast.With) -> None:
+        for item in node.items:
+            call = item.context_expr
+            if not (isinstance(call, ast.Call) and self.evaluate(call.func) is np.errstate):
+                refuse("`with` is supported only for np.errstate")
+            if any(self.evaluate(each.value) not in ("ignore", "warn") for each in call.keywords):
+                refuse("compiled code cannot act on floating-point events", 'use "ignore"')
+        self.block(node.body, self.flow.needed_after[node])

@@ -1,0 +1,46 @@
+"""The functions, methods and attributes that can be compiled, and how other plugins add to them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from stepwell import hookspec
+from stepwell_numpy.trace import refuse
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+METHODS: dict[str, Callable[..., Any]] = {}
+ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+
+
+@hookspec
+def stepwell_numpy_functions() -> Mapping[Any, Callable[..., Any]] | None:
+    """For Python callables, what builds a call to them from traced values."""
+
+
+def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
+    """Register what stands for these functions, and for the array method of this name."""
+
+    def register(build: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(functions, build))
+        METHODS.update(dict.fromkeys(method.split(), build))
+        return build
+
+    return register
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def call_checked(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call what stands for a function. Arguments that it does not list are refused."""
+    try:
+        _signature(build).bind(*args, **kwargs)
+    except TypeError as error:
+        taken = ", ".join(_signature(build).parameters)
+        refuse(f"{name} cannot be compiled with these arguments: {error}", f"it takes: {taken}")
+    return build(*args, **kwargs)

@@ -1,0 +1,316 @@
+"""What the values that meet at the end of a branch or the head of a loop have in common.
+
+A template takes any of those values apart into IR values, and makes one value of such parts.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stepwell import Value, active
+from stepwell.builder import Scope
+from stepwell_affine.algebra import choose
+from stepwell_affine.axioms import index, within
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import GREATEST, form
+from stepwell_numpy import memory
+from stepwell_numpy.scalars import as_scalar, within_64_bits
+from stepwell_numpy.trace import current, refuse
+from stepwell_numpy.values import (
+    IRRELEVANT,
+    Array,
+    Base,
+    Choice,
+    Layout,
+    Scalar,
+    Symbolic,
+    is_number,
+    python_type,
+    whole,
+)
+from stepwell_tensor import builders
+from stepwell_tensor.axioms import TensorType, empty
+
+Parts = Iterator[Value]
+
+
+class Template(ABC):
+    @abstractmethod
+    def take_apart(self, value: Any) -> list[Value]:
+        """The value's parts. For `IRRELEVANT`, any parts of the right types."""
+
+    @abstractmethod
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        """A value of these parts. Bases that it makes are added to `made`."""
+
+    def walk(self) -> Iterator[Template]:
+        yield self
+        for inner in (*getattr(self, "items", ()), *getattr(self, "options", ())):
+            yield from inner.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Template):
+    value: Any
+
+    def take_apart(self, value: Any) -> list[Value]:
+        return []
+
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        return self.value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and _is_same(self.value, other.value)
+
+
+@dataclass(frozen=True)
+class ScalarSlot(Template):
+    kind: type
+
+    def take_apart(self, value: Any) -> list[Value]:
+        return [as_scalar(self.kind(0) if value is IRRELEVANT else value).value]
+
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        return as_scalar(Scalar(self.kind, next(parts)), fold=True)
+
+
+@dataclass(frozen=True)
+class Items(Template):
+    kind: type
+    items: tuple[Template, ...]
+
+    def take_apart(self, value: Any) -> list[Value]:
+        given = [value] * len(self.items) if value is IRRELEVANT else value
+        return [
+            part for t, item in zip(self.items, given, strict=True) for part in t.take_apart(item)
+        ]
+
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        items = [item.assemble(parts, made) for item in self.items]
+        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+
+
+@dataclass(frozen=True)
+class Union(Template):
+    options: tuple[Template, ...]
+
+    def take_apart(self, value: Any) -> list[Value]:
+        given = _options(value)
+        homes = [[_kind_of(t) for t in self.options].index(_kind(each)) for each in given]
+        tag = index(homes[0] if homes else 0)
+        for number, home in enumerate(homes[1:], start=1):
+            tag = choose(value.tag.eq(number), home, tag)
+        held = dict(zip(homes, given, strict=True))
+        parts = (t.take_apart(held.get(at, IRRELEVANT)) for at, t in enumerate(self.options))
+        return [tag, *(part for group in parts for part in group)]
+
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        tag = next(parts)
+        options = tuple(option.assemble(parts, made) for option in self.options)
+        return Choice(tag, options) if tag.constant is None else options[tag.constant]
+
+
+@dataclass(frozen=True)
+class ArraySlot(Template):
+    """`numbers` are the extents and the layout, with None for those that differ.
+
+    `base` is the one base of all the arrays, or else None, and a tensor of `type` is passed along.
+    Arrays whose bases are not alike are passed as C-ordered copies.
+    """
+
+    dtype: np.dtype[Any]
+    ndim: int
+    base: Base | None
+    type: Any
+    is_flat: bool
+    numbers: tuple[Form | None, ...]
+    writeable: bool
+    origins: frozenset[int]
+    copies: bool
+    is_copy: bool
+    copies_views: bool
+    sources: frozenset[Base] = field(compare=False)
+
+    def take_apart(self, value: Any) -> list[Value]:
+        if value is IRRELEVANT:
+            return self._anything()
+        which = index(-1) if value.base.which is None else value.base.which
+        array = _copied(value, self.type.shape) if self.copies else value
+        pairs = zip(_numbers(array), self.numbers, strict=True)
+        parts = [index(number) for number, common in pairs if common is None]
+        if self.base is None:
+            parts += [memory.version(array.base), *[which] * bool(self.origins)]
+        return parts
+
+    def _anything(self) -> list[Value]:
+        parts = [index(0) for number in self.numbers if number is None]
+        if self.base is None:
+            extents = [index(n or 0) for n in self.numbers[: len(self.type.shape)]]
+            parts += [empty(*extents, type=self.type), *[index(-1)] * bool(self.origins)]
+        return parts
+
+    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        rank = len(self.type.shape)
+        numbers = [
+            form(_promised(next(parts), at < rank + self.ndim)) if number is None else number
+            for at, number in enumerate(self.numbers)
+        ]
+        extents, rest = [index(n) for n in numbers[: rank + self.ndim]], numbers[rank + self.ndim :]
+        base = self.base
+        if base is None:
+            base = Base(self.type, tuple(extents[:rank]), self.origins)
+            base.is_copy, base.copies_views = self.is_copy, self.copies_views
+            current().versions[base] = next(parts)
+            base.which = next(parts) if self.origins else None
+            made.append((base, self))
+        width = 1 if self.is_flat else rank
+        origin, *steps = (tuple(rest[at * width : (at + 1) * width]) for at in range(self.ndim + 1))
+        layout = Layout(origin, tuple(steps), self.is_flat)
+        return Array(base, tuple(extents[rank:]), layout, self.writeable)
+
+
+def _promised(number: Value, is_extent: bool) -> Value:
+    return within(number, index(0), index(GREATEST)) if is_extent else number
+
+
+def _numbers(array: Array) -> list[Form]:
+    steps = [part for step in array.layout.steps for part in step]
+    return [*map(form, (*array.base.extents, *array.extents)), *array.layout.origin, *steps]
+
+
+def _copied(array: Array, shape: Any) -> Array:
+    read = memory.reader(array)
+    (tensor,) = builders.generate(array.extents, lambda *point: read(point), shape)
+    return memory.adopt(tensor, array.extents, range(array.ndim))
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    is_value = type(a) is type(b) and isinstance(a, int | float | str | np.generic | np.dtype)
+    return a is b or (is_value and repr(a) == repr(b))
+
+
+def _options(value: Any) -> Sequence[Any]:
+    return () if value is IRRELEVANT else value.options if isinstance(value, Choice) else (value,)
+
+
+def _kind(value: Any) -> Any:
+    """Values of one kind share a template that is not a union."""
+    if isinstance(value, Array):
+        return value.dtype.str, value.ndim, value.writeable
+    if isinstance(value, Scalar) or (is_number(value) and within_64_bits(value)):
+        return python_type(value)
+    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
+        return type(value), len(value)
+    return Fixed(value)
+
+
+def _kind_of(template: Template) -> Any:
+    match template:
+        case ArraySlot():
+            return template.dtype.str, template.ndim, template.writeable
+        case ScalarSlot(kind):
+            return kind
+        case Items(kind, items):
+            return kind, len(items)
+    assert isinstance(template, Fixed)
+    return _kind(template.value)
+
+
+def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
+    """The narrowest template of these values, for use in the `outer` scope.
+
+    `known` holds the bases that exist there.
+    """
+    values = [value for value in values if value is not IRRELEVANT]
+    if not values:
+        return Fixed(IRRELEVANT)
+    sees: Callable[[Value], bool] = lambda value: active().sees(value, outer)  # noqa: E731
+    if all(_is_same(values[0], value) for value in values) and _exists(values[0], sees, known):
+        return Fixed(values[0])
+    kinds: list[Any] = []
+    options = [option for value in values for option in _options(value)]
+    for kind in map(_kind, options):
+        kinds += [kind] * (kind not in kinds)
+    if len(kinds) > 1:
+        by_kind = ([option for option in options if _kind(option) == kind] for kind in kinds)
+        return Union(tuple(common(alike, outer, known) for alike in by_kind))
+    first = values[0]
+    if isinstance(first, Array):
+        return _common_array(values, sees, known)
+    if isinstance(kinds[0], type):
+        return ScalarSlot(kinds[0])
+    if isinstance(kinds[0], Fixed):
+        refuse(
+            f"a {python_type(first).__name__} that holds run-time values cannot leave a branch or "
+            "be carried around a loop",
+            "keep its parts in variables or a tuple",
+        )
+    return Items(
+        type(first), tuple(common(items, outer, known) for items in zip(*values, strict=True))
+    )
+
+
+def _exists(value: Any, sees: Callable[[Value], bool], known: Any) -> bool:
+    """Whether the value means the same outside the region that it comes from."""
+    if isinstance(value, Array):
+        return value.base in known and all(sees(a) for n in _numbers(value) for a in n.atoms)
+    if isinstance(value, Scalar):
+        return sees(value.value)
+    if isinstance(value, Choice) and not sees(value.tag):
+        return False
+    return all(_exists(part, sees, known) for part in parts_of(value))
+
+
+def parts_of(value: Any) -> Sequence[Any]:
+    """The values directly inside another."""
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    if isinstance(value, tuple | list | dict):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, Choice):
+        return value.options
+    return value.parts if isinstance(value, Symbolic) else ()
+
+
+def _common_array(arrays: Sequence[Array], sees: Callable[[Value], bool], known: Any) -> ArraySlot:
+    first = arrays[0]
+    types = {array.base.type for array in arrays}
+    copies = len(types) > 1 or len({array.layout.is_flat for array in arrays}) > 1
+    is_shared = not copies and first.base in known and all(a.base is first.base for a in arrays)
+    if copies:
+        columns = zip(*([n.constant for n in array.extents] for array in arrays), strict=True)
+        shape = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
+        types = {TensorType(memory.type_of(first.dtype), shape)}
+    alike = [
+        whole(Base(a.base.type, a.extents), a.extents, range(a.ndim)) if copies else a
+        for a in arrays
+    ]
+    numbers = tuple(
+        column[0] if len(set(column)) == 1 and all(map(sees, column[0].atoms)) else None
+        for column in zip(*map(_numbers, alike), strict=True)
+    )
+    return ArraySlot(
+        first.dtype,
+        first.ndim,
+        first.base if is_shared else None,
+        types.pop(),
+        alike[0].layout.is_flat,
+        numbers,
+        first.writeable,
+        frozenset().union(*(array.base.origins for array in arrays)),
+        copies,
+        copies or any(array.base.is_copy for array in arrays),
+        any(a.base.copies_views or (copies and _is_view_of_input(a)) for a in arrays),
+        frozenset(array.base for array in arrays),
+    )
+
+
+def _is_view_of_input(array: Array) -> bool:
+    base = array.base
+    is_whole = array.lies_like(whole(base, base.extents, range(len(base.extents))))
+    return bool(base.origins) and array.source is None and not (base.links and is_whole)

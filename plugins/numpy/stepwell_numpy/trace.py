@@ -1,0 +1,242 @@
+"""The state of one translation: versions of memory, guards, and what may be assumed."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from stepwell import Builder, CompileError, Effect, Op, Region, Rewriter, Value, active
+from stepwell.builder import Scope
+from stepwell.convention import MISFIT
+from stepwell.structure import boolean, check
+from stepwell_affine.axioms import Index, index
+from stepwell_affine.ranges import at_most, form, lower_bound
+from stepwell_numpy.values import Base
+
+T = TypeVar("T")
+MAX_VALUES = 400_000
+
+
+class Unreachable(Exception):
+    """The path being traced has ended in a check that always fails."""
+
+
+class Restart(Exception):
+    """Something was learnt about the inputs that the trace must begin with."""
+
+
+class NeedsConstant(CompileError):
+    """A run-time value is used where a constant is needed. A loop may mend that by unrolling."""
+
+    value: Value | None = None
+
+
+def refuse(cause: str, hint: str = "") -> NoReturn:
+    raise CompileError(cause, active().location, hint)
+
+
+class Trace:
+    """`examples` holds what each input value is in the call being compiled.
+
+    A condition on those alone can be settled by the example, and guarded at the function's entry.
+    With `is_careful`, that is done only where nothing could be compiled without it.
+    """
+
+    def __init__(self, builder: Builder, is_careful: bool) -> None:
+        self.builder, self.is_careful = builder, is_careful
+        self.examples: dict[Value, Any] = {}
+        self.versions: dict[Base, Value] = {}
+        self.written: set[int] = set()
+        self.errors: dict[str, Callable[..., BaseException]] = {}
+        self.guards: dict[Value, None] = {}
+        self.clock = itertools.count()
+        self.own_lists: dict[int, tuple[object, Scope]] = {}
+        self.relies_on_read_only = False
+        self.make_constant: Callable[[set[Value]], None] = lambda inputs: None
+        self.make_equal: Callable[[Value, Value], None] = lambda a, b: None
+        self._evaluated: dict[Value, Any] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with self.builder, np.errstate(all="ignore"):
+                yield
+        finally:
+            _current.reset(token)
+
+    def example(self, value: Value) -> Any:
+        """What the value is in the call being compiled, or None if the inputs do not settle it."""
+        known, pending = self._evaluated, [value]
+        while value not in known:
+            last, op = pending[-1], pending[-1].op
+            if last in self.examples or op is None or last.is_param or not op.axiom.total:
+                known[last] = self.examples.get(last)
+            elif missing := [operand for operand in op.operands if operand not in known]:
+                pending += missing
+                continue
+            elif op.axiom.evaluate is None or any(known[v] is None for v in op.operands):
+                known[last] = None
+            else:
+                known[last] = op.axiom.evaluate(*(known[v] for v in op.operands), **op.attrs)
+            pending.pop()
+        return known[value]
+
+    def decide(self, condition: Value, insist: bool = False) -> bool | None:
+        """Whether the condition holds, if it is constant or can be guarded to stay as it is."""
+        if condition.constant is not None:
+            return bool(condition.constant)
+        found = None if self.is_careful and not insist else self.example(condition)
+        if found is None:
+            return None
+        self.guards[self._at_top(condition if found else ~condition)] = None
+        return bool(found)
+
+    def assumes(self, small: Index, large: Index) -> bool:
+        """Whether small <= large is proved, or follows from a guard that this call passes."""
+        if at_most(small, large):
+            return True
+        bound = lower_bound(form(large) - form(small), lambda v: self.example(v) is not None)
+        if bound is None or self.is_careful or not self.example(holds := index(bound) >= 0):
+            return False
+        return bool(self.decide(holds))
+
+    def equal(self, a: Index, b: Index) -> bool | None:
+        """Whether two indices are equal, if that can be proved or guarded."""
+        gap = form(a) - form(b)
+        if len(gap.terms) == 2 and sorted(gap.terms.values()) == [-1, 1] and len(gap.atoms) == 2:
+            first, second = sorted(gap.atoms, key=lambda atom: atom.serial)
+            if not (gap.offset or self.is_careful) and self.example(index(gap)) == 0:
+                self.make_equal(first, second)
+        return self.decide(index(gap).eq(0))
+
+    def constant(self, value: Value, purpose: str) -> Any:
+        """The value as a Python constant, which makes the inputs that it comes from constants."""
+        if value.constant is not None:
+            return value.constant
+        if self.example(value) is not None:
+            self.make_constant(self.examples.keys() & _cone(value, self.examples))
+        error = NeedsConstant(
+            f"{purpose} must be known when the function is compiled",
+            active().location,
+            "derive it from arguments, shapes or constants, not from array contents",
+        )
+        error.value = value
+        raise error
+
+    def _at_top(self, value: Value) -> Value:
+        new = Rewriter()
+        location = self.builder.location
+        with self.builder.inside(self.builder.top):
+            for each in sorted(_cone(value, self.examples), key=lambda v: v.serial):
+                if each.op and self.builder.homes[each] is not self.builder.top:
+                    new.visit(each.op)
+        self.builder.location = location
+        return new.all([value])[0]
+
+    def close(self, results: Sequence[Value]) -> Region:
+        """The function's body, with its guards before anything that has an effect."""
+        top, late = self.builder.top, self._late_checks()
+        guards = [op for condition in self.guards if (op := self._guard(condition))]
+        needed = {value.op for op in guards for value in _cone(op.operands[0], {})}
+        first = [op for op in top.ops if op in needed] + guards
+        moved = {*first, *late}
+        rest = [op for op in top.ops if op not in moved]
+        return Region(top.params, first + rest, results, prune=True)
+
+    def _late_checks(self) -> list[Op]:
+        """Checks on the inputs alone that follow a write. As guards they keep no kernels apart."""
+        late, has_written = [], False
+        for op in list(self.builder.top.ops):
+            has_written |= bool(op.effects & Effect.WRITE)
+            if has_written and op.axiom is check and self.example(op.operands[0]):
+                late += [op] if self.decide(op.operands[0]) else []
+        return late
+
+    def _guard(self, condition: Value) -> Op | None:
+        before = len(self.builder.top.ops)
+        check.emit(condition, error=MISFIT)
+        return self.builder.top.ops[-1] if len(self.builder.top.ops) > before else None
+
+
+def _cone(value: Value, stops: Any) -> set[Value]:
+    """The value and all that it is computed from."""
+    found, pending = {value}, [value]
+    while pending:
+        last = pending.pop()
+        if last.op and not last.is_param and last not in stops:
+            pending += [operand for operand in last.op.operands if operand not in found]
+            found.update(last.op.operands)
+    return found
+
+
+_current: ContextVar[Trace] = ContextVar("stepwell trace")
+
+
+def current() -> Trace:
+    try:
+        return _current.get()
+    except LookupError:
+        raise CompileError("a traced array is used after its function was compiled") from None
+
+
+def ensure(
+    condition: Value | bool, error: type[BaseException], message: str, *details: Index
+) -> None:
+    """Raise at run time unless the condition holds. Each {} in the message takes a detail."""
+    name = error.__name__
+    if getattr(builtins, name, None) is not error:
+        name = _register(name, error)
+    _check(
+        condition if isinstance(condition, Value) else boolean(condition), name, message, details
+    )
+
+
+def fail(error: type[BaseException], message: str, *details: Index) -> NoReturn:
+    ensure(False, error, message, *details)
+    raise Unreachable
+
+
+def fail_with(error: BaseException) -> NoReturn:
+    """Raise at run time what was raised, or made, while compiling."""
+    original = error.with_traceback(None)
+    original.__context__ = None
+    _check(boolean(False), _register(type(error).__name__, lambda *_: copy.copy(original)), "", ())
+    raise Unreachable
+
+
+def _register(name: str, make: Callable[..., BaseException]) -> str:
+    errors = current().errors
+    name = f"{name}.{len(errors)}"
+    errors[name] = make
+    return name
+
+
+def _check(condition: Value, error: str, message: str, details: Sequence[Index]) -> None:
+    if not condition.constant:
+        check.emit(condition, *map(index, details), error=error, message=message)
+    if condition.constant is False:
+        raise Unreachable
+
+
+def attempt(action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    """Run Python or NumPy on constants now. What that raises, the compiled function raises."""
+    try:
+        return action(*args, **kwargs)
+    except (CompileError, Unreachable, Restart, RecursionError):
+        raise
+    except Exception as error:
+        failure = error
+    fail_with(failure)
+
+
+def literal(text: str) -> str:
+    """Text as part of a check's message."""
+    return text.replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,120 @@
+"""Translate one call of a function to a module, and say how Python calls that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from stepwell import Builder, CompileError, Function, Location, Module, Value
+from stepwell.convention import Convention, FixedResult
+from stepwell_numpy.captures import Captures, Place
+from stepwell_numpy.functions import Tracer
+from stepwell_numpy.inputs import Inputs, Key, Knowledge
+from stepwell_numpy.results import Export, Exporter, Finisher
+from stepwell_numpy.signature import Groups, Signature, flatten, kind_of, overlapping, unflatten
+from stepwell_numpy.trace import Restart, Trace, Unreachable
+from stepwell_numpy.values import Array
+
+
+class Translation(NamedTuple):
+    """If `is_direct`, the compiled code takes the call's own arguments and gives its result."""
+
+    module: Module
+    convention: Convention
+    signature: Signature
+    finish: Finisher | None
+    contents: Sequence[tuple[Any, Any]]
+    written: set[int]
+    is_direct: bool
+
+
+class Translator:
+    """Traces the function again each time that the trace learns something about its inputs."""
+
+    def __init__(
+        self,
+        function: Any,
+        table: Mapping[Any, Callable[..., Any]],
+        fastmath: bool,
+        call: tuple[tuple[Any, ...], dict[str, Any]],
+        knowledge: Knowledge,
+    ) -> None:
+        self.function, self.table, self.fastmath = function, table, fastmath
+        self.call, self.knowledge = call, knowledge
+        self.given: list[Any] = []
+        flatten(call, self.given)
+        self.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self.groups: Groups = ()
+        self.equal: dict[Key, Key] = {}
+
+    def translate(self, is_careful: bool) -> Translation:
+        while True:
+            leaves = self.given + [place.read() for place in self.knowledge.hidden]
+            signature = Signature(tuple(map(kind_of, leaves)), self.groups)
+            inputs = Inputs(signature, leaves, self.knowledge, self.equal, self.location)
+            self.knowledge.observe(inputs.numbers())
+            try:
+                return self._trace(inputs, is_careful)
+            except Restart:
+                continue
+            except RecursionError:
+                raise CompileError("the function nests too deeply", self.location) from None
+
+    def _trace(self, inputs: Inputs, is_careful: bool) -> Translation:
+        params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
+        trace = Trace(Builder(params), is_careful)
+        captures = Captures(
+            lambda place: self._hidden(inputs, place), self.knowledge.varying_places
+        )
+        args = self.call[0]
+        is_direct = len(inputs.arguments) == len(args) and not self.call[1]
+        is_direct = is_direct and all(a is b for a, b in zip(args, inputs.arguments, strict=True))
+        exporter = Exporter(inputs, is_direct)
+        with trace.running():
+            inputs.bind(trace, params)
+            try:
+                result = Tracer(self.table, captures).calls.call(
+                    self.function, *unflatten(self.call, iter(inputs.traced))
+                )
+                trace.builder.location = self.location
+                export = exporter.export(result)
+            except Unreachable:
+                export, exporter.values = Export(FixedResult(None)), []
+            body = trace.close(exporter.values)
+        self._require_separate(inputs, trace.written)
+        attrs = {"distinct": True} | ({"fastmath": True} if self.fastmath else {})
+        guards = tuple(captures.guards.values())
+        return Translation(
+            Module((Function(self.function.__name__, body, attrs),)),
+            Convention(tuple(inputs.params(trace.written)), export.result, guards, trace.errors),
+            inputs.signature,
+            export.finish,
+            captures.contents,
+            trace.written,
+            is_direct and not (export.finish or captures.contents or trace.relies_on_read_only),
+        )
+
+    def _hidden(self, inputs: Inputs, place: Place) -> Any:
+        hidden = self.knowledge.hidden
+        for number, known in enumerate(hidden, start=len(self.given)):
+            if known.identity == place.identity:
+                return inputs.traced[number]
+        hidden.append(place)
+        raise Restart
+
+    def _require_separate(self, inputs: Inputs, written: set[int]) -> None:
+        """Arrays that overlap are separate tensors only as long as none of them is written."""
+        changed = {
+            number
+            for number, leaf in enumerate(inputs.traced)
+            if isinstance(leaf, Array) and leaf.base.origins & written
+        }
+        groups = overlapping(inputs.leaves)
+        if not self.groups and any(changed.intersection(group) for group in groups):
+            self.groups, self.equal = groups, {}
+            raise Restart
+        for number in changed:
+            kind = inputs.signature.kinds[number]
+            if kind.overlaps_itself and kind.writeable:
+                cause = "writing to an array whose elements share memory is not supported"
+                raise CompileError(cause, self.location, "pass a copy")

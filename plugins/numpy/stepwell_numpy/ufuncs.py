@@ -1,0 +1,214 @@
+"""Ufuncs, and the other element-wise functions. NumPy itself says which dtypes each one uses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell import BOOL, Value
+from stepwell_affine.algebra import maximum, minimum
+from stepwell_affine.axioms import index
+from stepwell_affine.loops import reduce_over
+from stepwell_affine.ranges import GREATEST
+from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert
+from stepwell_numpy import memory
+from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel
+from stepwell_numpy.operands import (
+    as_array,
+    dtype_of,
+    elementwise,
+    extents_of,
+    promotable,
+    reading,
+    unlisted,
+)
+from stepwell_numpy.scalars import (
+    as_element,
+    constant_int,
+    element_of,
+    number_of,
+    scalar_of,
+    within_64_bits,
+)
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import attempt, ensure, fail, refuse
+from stepwell_numpy.values import Array, DType, Symbolic, is_constant, is_number, python_type
+
+_LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
+
+
+def apply(
+    ufunc: np.ufunc,
+    *args: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    """A call of a ufunc."""
+    ensure(
+        ufunc.nin <= len(args) <= ufunc.nargs, TypeError, f"wrong arguments for {ufunc.__name__}"
+    )
+    operands, outs = [unlisted(arg) for arg in args[: ufunc.nin]], list(args[ufunc.nin :])
+    outs = outs or list(out if isinstance(out, tuple) else [out] * ufunc.nout)
+    if all(map(is_number, operands)) and where is True and all(each is None for each in outs):
+        return attempt(ufunc, *operands, dtype=dtype, casting=casting)
+    if any(each is not None and not isinstance(each, Array) for each in outs):
+        fail(TypeError, "return arrays must be of ArrayType")
+    operands, dtypes = _loop(ufunc, operands, outs, dtype, casting)
+    kernel = _kernel(ufunc, operands, dtypes)
+    if len(outs) == 1 and outs[0] is not None:
+        _write(outs[0], kernel, operands, dtypes, where)
+        return outs[0]
+    if where is not True or any(each is not None for each in outs):
+        refuse(f"{ufunc.__name__} with `where`, or with `out`, needs exactly one output array")
+    results = elementwise(kernel, operands, dtypes)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _loop(
+    ufunc: np.ufunc, operands: list[Any], outs: list[Any], dtype: Any, casting: Any
+) -> tuple[list[Any], Sequence[DType]]:
+    """The operands, and the dtypes that the ufunc's loop takes them in."""
+    kinds = [python_type(operand) for operand in operands]
+    is_weak = [kind in (int, float) and ufunc not in _LOGICAL for kind in kinds]
+    given: list[Any] = [
+        k if weak else dtype_of(x) for k, weak, x in zip(kinds, is_weak, operands, strict=True)
+    ]
+    if ufunc in COMPARISONS and int in kinds and all(np.dtype(t).kind in "iu" for t in given):
+        operands = [_comparable(x, other) for x, other in zip(operands, given[::-1], strict=True)]
+        given = [dtype_of(operand) for operand in operands]
+    given += [None if out is None else out.dtype for out in outs]
+    options = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (memory.dtype_from(dtype),) * ufunc.nout
+    dtypes = attempt(ufunc.resolve_dtypes, tuple(given), **options)
+    for each in dtypes:
+        memory.type_of(each)
+    return operands, dtypes[: ufunc.nin]
+
+
+def _comparable(operand: Any, other: Any) -> Any:
+    """An integer array may be compared with a Python int that its dtype cannot hold."""
+    if python_type(operand) is not int:
+        return operand
+    if isinstance(operand, Symbolic):
+        return scalar_of(element_of(operand))
+    limits = np.iinfo(other)
+    if limits.min <= operand <= limits.max:
+        return np.dtype(other).type(operand)
+    return np.int64(operand) if within_64_bits(operand) else np.copysign(np.inf, float(operand))
+
+
+def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType]) -> Kernel:
+    if ufunc is not np.power:
+        return KERNELS[ufunc]
+    base, exponent = operands
+    if dtypes[0].kind == "i" and dtype_of(exponent).kind == "i":
+        message = "Integers to negative integer powers are not allowed."
+        is_empty = base.count.eq(0) if isinstance(base, Array) else arith.constant(False, BOOL)
+        ensure(~_any_negative(exponent) | is_empty, ValueError, message)
+    if dtypes[0].kind == "f" and isinstance(base, Array) and not extents_of(exponent):
+        # NumPy takes a square root here, which differs from a power at -0.0 and -inf.
+        return lambda x, y: arith.select(y.eq(0.5), arith.sqrt(x), KERNELS[ufunc](x, y))
+    return KERNELS[ufunc]
+
+
+def _any_negative(given: Any) -> Value:
+    if not extents_of(given):
+        return element_of(given) < 0
+    read, none = memory.reader(given), [arith.constant(False, BOOL)]
+    return reduce_over(given.extents, none, lambda *a: a[-1] | (read(a[:-1]) < 0), arith.or_)[0]
+
+
+def _write(
+    out: Array, kernel: Kernel, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any
+) -> None:
+    readers = [reading(x, dtype, out.extents) for x, dtype in zip(operands, dtypes, strict=True)]
+    target = memory.type_of(out.dtype)
+
+    def element(point: memory.Point) -> Value:
+        return convert(kernel(*(read(point) for read in readers)), target)
+
+    if mask is True:
+        memory.store(out, element)
+        return
+    mask = unlisted(mask)
+    ensure(dtype_of(mask).kind == "b", TypeError, "`where` must be a bool or an array of bools")
+    chosen, old = reading(mask, np.dtype(bool), out.extents), memory.reader(out)
+    memory.store(out, lambda point: arith.select(chosen(point), element(point), old(point)))
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    first, second = as_array(a), as_array(b)
+    steps = [*first.layout.steps, *[first.layout.standing] * second.ndim]
+    ones = [index(1)] * second.ndim
+    return apply(ufunc, first.view([*first.extents, *ones], steps=steps), second)
+
+
+for _ufunc in KERNELS:
+    implements(_ufunc)(partial(apply, _ufunc))
+
+
+@implements(np.where)
+def select_between(condition: Any, x: Any, y: Any, /) -> Array:
+    operands = [unlisted(operand) for operand in (condition, x, y)]
+    dtype = memory.dtype_from(np.result_type(*map(promotable, operands[1:])))
+    # Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold.
+    wrapped = [scalar_of(element_of(x)) if python_type(x) is int else x for x in operands]
+    return as_array(elementwise(arith.select, wrapped, [np.dtype(bool), dtype, dtype])[0])
+
+
+@implements(np.clip, method="clip")
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    a = unlisted(a)
+    limits = {
+        np.maximum: min if a_min is None else a_min,
+        np.minimum: max if a_max is None else a_max,
+    }
+    given = {ufunc: unlisted(limit) for ufunc, limit in limits.items() if limit is not None}
+    dtype = np.result_type(dtype_of(a), *map(promotable, given.values()))
+    result = apply(np.positive, a) if not given else a
+    for ufunc, limit in given.items():
+        if dtype_of(a).kind in "iu" and python_type(limit) is int:
+            limit = _within(limit, dtype_of(a), ufunc)
+        result = apply(ufunc, result, limit, dtype=dtype)
+    return result if out is None else apply(np.maximum, result, result, out=out)
+
+
+def _within(limit: Any, dtype: DType, ufunc: np.ufunc) -> Any:
+    """A Python int that limits nothing need not fit the dtype."""
+    info = np.iinfo(dtype)
+    if is_constant(limit):
+        return max(limit, info.min) if ufunc is np.maximum else min(limit, info.max)
+    if ufunc is np.maximum:
+        return number_of(maximum(limit.value, info.min))
+    return number_of(minimum(limit.value, min(info.max, GREATEST)))
+
+
+@implements(np.round, np.around, method="round")
+def round_to(a: Any, decimals: Any = 0) -> Any:
+    a, digits = unlisted(a), constant_int(decimals, "`decimals`")
+    dtype = dtype_of(a)
+    if dtype.kind in "iu" and digits >= 0:
+        return apply(np.positive, a)
+    if dtype.kind != "f" or abs(digits) > 22:
+        refuse(f"rounding {dtype} to {digits} decimals is not supported")
+    scale = as_element(10.0 ** abs(digits), dtype)
+
+    def kernel(x: Value) -> Value:
+        return arith.rint(x * scale) / scale if digits >= 0 else arith.rint(x / scale) * scale
+
+    return elementwise(kernel, [a], [dtype])[0]

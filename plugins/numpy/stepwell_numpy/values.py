@@ -1,0 +1,191 @@
+"""What a variable holds while a function is traced, if it is not a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stepwell import Type, Value
+from stepwell_affine.algebra import product
+from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import form
+from stepwell_arith.types import dtype_of, from_dtype
+
+DType = np.dtype[Any]
+PYTHON_NUMBERS = (bool, int, float)
+
+
+class Symbolic:
+    """Known only at run time. `protocols.py` gives these the operators of what they stand for."""
+
+    parts: Sequence[Any] = ()
+    """For one that is made of other values, those."""
+
+    def truth(self) -> Any:
+        """What `bool` gives, for one that is neither a number nor an array."""
+        return True
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(Symbolic):
+    """A number of a Python or NumPy type. A Python int is an index in the IR."""
+
+    kind: type
+    value: Value
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self.kind)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Symbolic):
+    """One of several things of different types, as after `x = 0` in one branch and `x = a[0]` in
+    the other. `tag` is the number of the option."""
+
+    tag: Value
+    options: tuple[Any, ...]
+
+
+UNBOUND = object()
+IRRELEVANT = object()
+"""Stands for a value on a path where nothing will look at it."""
+
+
+@dataclass(eq=False)
+class Base:
+    """The memory behind arrays. The trace knows the tensor that is its current version.
+
+    `origins` are the inputs whose memory it may be; `which` says at run time whose it is, or -1.
+    `links` are the bases that may be the same memory, each with the time from which that is so.
+    """
+
+    type: Any
+    extents: tuple[Value, ...]
+    origins: frozenset[int] = frozenset()
+    which: Value | None = None
+    links: dict[Base, int] = field(default_factory=dict)
+    last_read: int = -1
+    is_stale: bool = False
+    is_copy: bool = False
+    """Whether it only holds the values of what it may be, so that no write can reach that."""
+    copies_views: bool = False
+    """Whether what it copies may be a view of an input, and not the input itself."""
+
+
+class Layout(NamedTuple):
+    """Where a view's elements lie: element 0 at `origin`, and one of `steps` for each axis.
+
+    Each has one entry per axis of the base or, if `is_flat`, a single one in row-major order.
+    """
+
+    origin: tuple[Form, ...]
+    steps: tuple[tuple[Form, ...], ...]
+    is_flat: bool = False
+
+    @property
+    def standing(self) -> tuple[Form, ...]:
+        """The step of an axis that goes nowhere."""
+        return (Form.of(0),) * len(self.origin)
+
+    def moved(self, distances: Sequence[Form | Value | int]) -> tuple[Form, ...]:
+        """The place that is these distances from the origin along the axes."""
+        place = self.origin
+        for step, distance in zip(self.steps, distances, strict=True):
+            place = tuple(at + part * form(distance) for at, part in zip(place, step, strict=True))
+        return place
+
+
+@dataclass(frozen=True, eq=False)
+class Array(Symbolic):
+    """A view of a base. `source` numbers the input that this very object is."""
+
+    base: Base
+    extents: tuple[Value, ...]
+    layout: Layout
+    writeable: bool = True
+    source: int | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return dtype_of(self.base.type.element)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def count(self) -> Value:
+        return index(product(self.extents))
+
+    def flattened(self, place: Sequence[Form]) -> Form:
+        """A place or a step, as a number of elements in memory."""
+        if self.layout.is_flat:
+            return place[0]
+        total = Form.of(0)
+        for at, extent in zip(place, self.base.extents, strict=True):
+            total = total * form(extent) + at
+        return total
+
+    @property
+    def steps(self) -> list[Form]:
+        """The strides, in elements."""
+        return [self.flattened(step) for step in self.layout.steps]
+
+    def view(self, extents: Sequence[Value], **changes: Any) -> Array:
+        """Another view of the base. `changes` are to the layout."""
+        steps = tuple(changes.pop("steps", self.layout.steps))
+        layout = self.layout._replace(steps=steps, **changes)
+        return replace(self, extents=tuple(extents), layout=layout, source=None)
+
+    def is_same_view(self, other: Array) -> bool:
+        return self.base is other.base and self.lies_like(other)
+
+    def lies_like(self, other: Array) -> bool:
+        ours, theirs = self.layout, other.layout
+        steps = zip(self.extents, ours.steps, theirs.steps, strict=False)
+        return (
+            self.extents == other.extents
+            and (ours.origin, ours.is_flat) == (theirs.origin, theirs.is_flat)
+            and all(extent.constant == 1 or a == b for extent, a, b in steps)
+        )
+
+
+def whole(base: Base, extents: Sequence[Value], axes: Sequence[int]) -> Array:
+    """All of a base, whose axes are these axes of the array. Any others have extent 1."""
+    steps = tuple(
+        tuple(Form.of(int(axis == stored)) for stored in axes) for axis in range(len(extents))
+    )
+    return Array(base, tuple(extents), Layout((Form.of(0),) * len(axes), steps))
+
+
+def element_type(dtype: DType) -> Type | None:
+    return from_dtype(dtype) if dtype.isnative else None
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a constant that can also be a run-time scalar."""
+    if isinstance(value, np.generic):
+        return element_type(value.dtype) is not None
+    return type(value) in PYTHON_NUMBERS
+
+
+def python_type(value: Any) -> type:
+    """The type that the plain function would see."""
+    if isinstance(value, Scalar):
+        return value.kind
+    return np.ndarray if isinstance(value, Array) else getattr(value, "stands_for", type(value))
+
+
+def is_constant(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(is_constant, value))
+    if isinstance(value, slice):
+        return is_constant((value.start, value.stop, value.step))
+    if isinstance(value, dict):
+        return is_constant(list(value.values()))
+    return not isinstance(value, Symbolic)
