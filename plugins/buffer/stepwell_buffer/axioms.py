@@ -55,6 +55,27 @@ def _(*extents: int, type: ShapedType, stack: bool = False) -> Any:
     return pointer.block.cells.reshape(extents)
 
 
+@axiom("buffer.constant", floats=True)
+def constant(*, data: tuple[Any, ...], type: Type) -> Type:
+    """A read-only buffer of these scalars, in row-major order. Nobody owns or frees it."""
+    buffer = require_shaped(type, BufferType)
+    require(None not in buffer.shape, "a literal needs constant extents")
+    mem.constant.type_rule(values=data, type=_array_of(buffer))
+    return buffer
+
+
+@constant.semantics
+def _(*, data: tuple[Any, ...], type: ShapedType) -> Any:
+    assert mem.constant.evaluate
+    cells = mem.constant.evaluate(values=data, type=_array_of(type)).block.cells
+    cells.flags.writeable = False
+    return cells.reshape(type.shape)
+
+
+def _array_of(buffer: Any) -> mem.PointerType:
+    return mem.PointerType(buffer.element, (math.prod(buffer.shape),))
+
+
 @axiom("buffer.free", effects=Effect.ALLOCATE | Effect.WRITE)
 def free(buffer: Type) -> None:
     """Release what `alloc` gave."""

@@ -62,6 +62,11 @@ def _check_size(extents: Sequence[Value]) -> None:
         count *= extent
 
 
+@rule(buffer.constant)
+def lower_constant(new: ToPointers, op: Op) -> Replacement:
+    return mem.constant(values=op.attrs["data"], type=mem.PointerType(op.result.type.element))
+
+
 @rule(buffer.free)
 def lower_free(new: ToPointers, op: Op) -> Replacement:
     return mem.free.emit(new.pointer(op.operands[0]))
@@ -117,6 +122,7 @@ def _run(function: Function, context: Context) -> Function:
 
 RULES = [
     lower_alloc,
+    lower_constant,
     lower_free,
     lower_view,
     lower_dim,
