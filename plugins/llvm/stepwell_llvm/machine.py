@@ -46,7 +46,11 @@ class Machine:
             options.loop_vectorization = options.slp_vectorization = False
             options.loop_interleaving = False
             builder = llvm.create_pass_builder(self._tuned, options)
+            # VectorCombine aborts on a shuffle of selects that have one condition for all lanes.
+            # Options are global, so this one is put back for llvmlite's other users.
+            llvm.set_option("stepwell", "-disable-vector-combine=true")
             builder.getModulePassManager().run(module, builder)
+            llvm.set_option("stepwell", "-disable-vector-combine=false")
             return module
 
     def _parse(self, text: str) -> Any:

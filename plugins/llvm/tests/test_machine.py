@@ -49,3 +49,13 @@ def test_the_runtime_compiles(name, spin):
 def test_text_that_llvm_rejects_is_an_error():
     with pytest.raises(CompileError, match="LLVM rejects"):
         host().object_code("define nonsense")
+
+
+def test_a_shuffle_of_selects_with_one_condition_is_optimized():
+    host().optimized("""
+        define <4 x float> @f(i1 %c, <2 x float> %x, <2 x float> %y, <2 x float> %z) {
+          %a = select i1 %c, <2 x float> %x, <2 x float> %y
+          %b = select i1 %c, <2 x float> %z, <2 x float> %x
+          %r = shufflevector <2 x float> %a, <2 x float> %b, <4 x i32> <i32 0, i32 1, i32 2, i32 3>
+          ret <4 x float> %r
+        }""")
