@@ -29,6 +29,9 @@ class Axiom:
     An op without regions may also take trailing tokens, and then gives them back as trailing
     results. Neither function sees those.
 
+    Attributes that a type rule takes by `**` are decisions: they say how to run an op, never what
+    it does, and the semantics does not see them.
+
     `total`: defined for every operand, so it may run where the program would not have run it.
     `floats`: total and nearly free, so the builder puts it in the outermost region it can.
     `by_structure`: two pure ops merge even though they have regions, if those are alike.
@@ -54,6 +57,8 @@ class Axiom:
         self.floats = floats
         self.by_structure = by_structure
         self.normalizers: list[Normalizer] = []
+        code = type_rule.__code__
+        self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
     def __call__(self, *operands: Value, **attrs: Any) -> Value:
         """Build an op that has one result."""

@@ -3,7 +3,7 @@
 import difflib
 import linecache
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 _EXCERPT_REACH = 120  # characters shown on either side of a fault in a long line
@@ -32,13 +32,15 @@ class StepwellError(Exception):
         self.hint = hint
         self.source_line = source_line
         self.callers: list[Location] = []
+        self.others: list[StepwellError] = []
 
     def __str__(self) -> str:
         lines = [f"{self.location}: {self.cause}" if self.location else self.cause]
         if self.location:
             lines += self._excerpt(self.location)
         lines += [f"  called from {caller}" for caller in self.callers]
-        return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
+        lines += [f"hint: {self.hint}"] if self.hint else []
+        return "\n".join([*lines, *map(str, self.others)])
 
     def _excerpt(self, location: Location) -> list[str]:
         line = (self.source_line or linecache.getline(location.file, location.line)).rstrip()
@@ -80,6 +82,13 @@ def require(condition: object, cause: str) -> None:
     """Reject an op from inside its type rule."""
     if not condition:
         raise IRError(cause)
+
+
+def raise_all(faults: Sequence[StepwellError]) -> None:
+    """Raise the first fault, if there is one, with the others attached."""
+    if faults:
+        faults[0].others = list(faults[1:])
+        raise faults[0]
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

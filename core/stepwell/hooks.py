@@ -47,4 +47,7 @@ def stepwell_after_phase(phase: Phase, before: Module, after: Module) -> None:
 
 @hookspec
 def stepwell_explain(module: Module) -> Iterable[str] | None:
-    """Lines for `explain`. Called with the module after each phase; repeats are dropped."""
+    """Lines for `explain`. Called with the module after each phase.
+
+    What was said after an earlier phase is dropped.
+    """

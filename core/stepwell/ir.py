@@ -128,6 +128,11 @@ class Op:
         return self.results[0]
 
     @property
+    def decisions(self) -> dict[str, Any]:
+        named = self.axiom.parameters
+        return {name: value for name, value in self.attrs.items() if name not in named}
+
+    @property
     def uses(self) -> tuple[Value, ...]:
         """The operands, then what the regions capture."""
         if not self.regions:

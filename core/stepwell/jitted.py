@@ -92,10 +92,10 @@ class Jitted:
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The kernels for these arguments, with their source lines and how each is run."""
-        lines: dict[str, None] = {}
+        lines: list[str] = []
         for _, module in self.compiler.steps(self.frontend.translate(*args, **kwargs)):
             for given in self.compiler.registry.hook.stepwell_explain(module=module):
-                lines.update(dict.fromkeys(given))
+                lines += [line for line in given if line not in lines]
         return Explanation("\n".join(lines) or "no array kernels")
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -172,7 +172,7 @@ def reduce(*operands: Type, regions: Sequence[Region], rank: int, **decisions: A
 
 
 @reduce.semantics
-def _(*operands: Any, regions: Sequence[Runnable], rank: int, **decisions: Any) -> Any:
+def _(*operands: Any, regions: Sequence[Runnable], rank: int) -> Any:
     accumulators = operands[rank:]
     for point in grid(operands[:rank]):
         accumulators = regions[0](*point, *accumulators)

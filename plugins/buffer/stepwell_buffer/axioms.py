@@ -40,7 +40,7 @@ dim = define_dim("buffer.dim", BufferType)
 
 
 @axiom("buffer.alloc", effects=Effect.ALLOCATE)
-def alloc(*extents: Type, type: Type, stack: bool = False) -> Type:
+def alloc(*extents: Type, type: Type, stack: bool = False, **decisions: Any) -> Type:
     """An uninitialized buffer. One on the stack lasts to the end of its region and is not freed."""
     buffer = require_shaped(type, BufferType)
     require_coordinates(buffer, extents)
@@ -77,7 +77,7 @@ def _array_of(buffer: Any) -> mem.PointerType:
 
 
 @axiom("buffer.free", effects=Effect.ALLOCATE | Effect.WRITE)
-def free(buffer: Type) -> None:
+def free(buffer: Type, **decisions: Any) -> None:
     """Release what `alloc` gave."""
     require_shaped(buffer, BufferType)
 
@@ -115,13 +115,13 @@ def memory_of(buffer: Value) -> Value:
 
 
 @axiom("buffer.read", effects=Effect.READ, semantics=lambda buffer, *at: buffer[inside(buffer, at)])
-def read(buffer: Type, *coordinates: Type) -> Any:
+def read(buffer: Type, *coordinates: Type, **decisions: Any) -> Any:
     """One element."""
     return require_coordinates(require_shaped(buffer, BufferType), coordinates)
 
 
 @axiom("buffer.write", effects=Effect.WRITE)
-def write(buffer: Type, value: Type, *coordinates: Type) -> None:
+def write(buffer: Type, value: Type, *coordinates: Type, **decisions: Any) -> None:
     """Replace one element."""
     element = require_coordinates(require_shaped(buffer, BufferType), coordinates)
     require(value is element, f"{buffer} cannot hold {value}")
@@ -134,7 +134,7 @@ def _(buffer: Any, value: Any, *at: int) -> tuple[()]:
 
 
 @axiom("buffer.copy", effects=Effect.READ | Effect.WRITE)
-def copy(target: Type, source: Type) -> None:
+def copy(target: Type, source: Type, **decisions: Any) -> None:
     """Copy every element to another buffer of the same extents."""
     require(require_shaped(target, BufferType) is source, "the buffers must have the same type")
 
@@ -190,7 +190,7 @@ def map_(*extents: Type, regions: Sequence[Region], **decisions: Any) -> None:
 
 
 @map_.semantics
-def _(*extents: int, regions: Sequence[Runnable], **decisions: Any) -> tuple[()]:
+def _(*extents: int, regions: Sequence[Runnable]) -> tuple[()]:
     for point in grid(extents):
         regions[0](*point)
     return ()

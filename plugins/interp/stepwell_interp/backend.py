@@ -105,7 +105,8 @@ class _Frame:
         return (lambda values: (values[wanted[0]],)) if wanted else lambda values: ()
 
     def step(self, op: Op) -> Step:
-        attrs, operands, results = dict(op.attrs), op.operands, op.results
+        attrs = {name: value for name, value in op.attrs.items() if name not in op.decisions}
+        operands, results = op.operands, op.results
         if op.regions:
             attrs["regions"] = [self.region(region) for region in op.regions]
         else:

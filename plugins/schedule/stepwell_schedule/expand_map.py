@@ -1,16 +1,19 @@
 """The `map` pattern: a loop nest with lanes, unrolling and threads. It fits every kernel.
 
 order    the axes from the outermost loop to the innermost
+tiles    the size of a tile on each axis, or ? for the whole; the loops over tiles come first
 vector   the axis in lanes, or ? for none; `lanes` is how many
 unroll   how many copies of the body each axis gets; one axis at most has several
-threads  the axes whose points are shared out among threads; a leaf kernel has one at most
+threads  the axes whose points are shared out among threads: tiled ones, or one that is not
 
-A reduction takes only `lanes`, for its own last axis.
+A reduction takes only `lanes`, for its own last axis. Outside a kernel, that is the `reduce`
+pattern.
 """
 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,9 +22,10 @@ from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_range, in_parallel, reduce
-from stepwell_affine.ranges import at_most
+from stepwell_affine.ranges import MAX_EXTENT, at_most
+from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
-from stepwell_schedule.expansion import Expansion, Site, fill_in
+from stepwell_schedule.expansion import Expansion, Site, fill_in, is_list
 from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
 from stepwell_schedule.tiler import Span, Tiler
 
@@ -37,39 +41,48 @@ def _is_lane_count(lanes: Any) -> bool:
     return type(lanes) is int and 1 <= lanes <= _MOST_LANES and lanes.bit_count() == 1
 
 
-def _is_list(given: Any, allowed: range) -> bool:
-    return isinstance(given, tuple) and all(type(n) is int and n in allowed for n in given)
-
-
 def match(kernel: Kernel) -> str | None:
-    given: Any = kernel.op.attrs if kernel.axes else {}
+    given: Any = kernel.op.attrs
     axes = range(len(kernel.axes))
     order, threads = given.get("order", tuple(axes)), given.get("threads", ())
     vector, unroll = given.get("vector"), given.get("unroll", (1,) * len(axes))
-    if not _is_list(order, axes) or sorted(order) != list(axes):
+    tiles = given.get("tiles", (None,) * len(axes))
+    if not is_list(order, axes) or sorted(order) != list(axes):
         return "`order` must list each axis once"
-    if not _is_list(threads, axes) or len(set(threads)) != len(threads):
+    if not is_list(threads, axes) or len(set(threads)) != len(threads):
         return "`threads` must list distinct axes"
-    if not _is_list(unroll, range(1, _MOST_COPIES + 1)) or len(unroll) != len(axes):
+    if not is_list(tiles, range(1, MAX_EXTENT), blanks=True) or len(tiles) != len(axes):
+        return "`tiles` must give a positive size or ? for each axis"
+    if not is_list(unroll, range(1, _MOST_COPIES + 1)) or len(unroll) != len(axes):
         return f"`unroll` must give 1 to {_MOST_COPIES} copies for each axis"
-    if not (vector is None or _is_list((vector,), axes)) or not _is_lane_count(
-        given.get("lanes", 1)
-    ):
+    if not is_list((vector,), axes, blanks=True) or not _is_lane_count(given.get("lanes", 1)):
         return f"`vector` must be an axis, and `lanes` a power of two up to {_MOST_LANES}"
-    unrolled = [axis for axis in axes if unroll[axis] > 1]
-    tiled = unrolled + [vector] * (vector is not None)
+    widened = [axis for axis in axes if unroll[axis] > 1] + [vector] * (vector is not None)
+    has_lanes = given.get("lanes", 1) > 1
     if not kernel.is_leaf:
-        return "it holds kernels or effects, so it cannot be tiled" if tiled else None
-    if len(unrolled) > 1 or vector in unrolled or len(threads) > 1:
-        return "one axis at most is unrolled, which is not the one in lanes, and one is threaded"
-    if any(kernel.axes[axis] in kernel.rigid for axis in tiled):
+        reason = "it holds kernels or effects, so it has no lanes and is not unrolled"
+        return reason if widened or has_lanes else None
+    if sum(copies > 1 for copies in unroll) > 1 or len(set(widened)) < len(widened):
+        return "one axis at most is unrolled, and not the one in lanes"
+    if sum(tiles[axis] is None for axis in threads) > 1:
+        return "of the axes that are not tiled, one at most has threads"
+    if any(kernel.axes[axis] in kernel.rigid for axis in widened):
         return "control flow depends on an axis that is unrolled or in lanes"
+    if has_lanes and vector is None and _candidates(kernel, order) == [None]:
+        return "it has `lanes`, but no axis can go in them"
     return _match_reductions(kernel, None if vector is None else kernel.axes[vector], kernel.ops)
+
+
+def _match_bare_reduction(kernel: Kernel) -> str | None:
+    return _match_reductions(kernel, None, kernel.ops)
 
 
 def _match_reductions(kernel: Kernel, lane: Value | None, ops: Sequence[Op]) -> str | None:
     for op in ops:
         inner_lane, lanes = lane, op.attrs.get("lanes", 1)
+        others = {name: value for name, value in op.decisions.items() if name != "lanes"}
+        if others not in ({}, {"expansion": "reduce"}):
+            return "a reduction inside a kernel takes no decision but `lanes`"
         if op.axiom is reduce and lanes != 1:
             inner_lane = [None, *loops_of(op)][-1]
             if not _is_lane_count(lanes):
@@ -97,6 +110,8 @@ def natural_order(kernel: Kernel) -> list[int]:
 def decide(kernel: Kernel, site: Site) -> None:
     op, axes = kernel.op, range(len(kernel.axes))
     is_threaded = wants_threads(kernel, site)
+    if tiled := [axis for axis, size in enumerate(op.attrs.get("tiles", ())) if size]:
+        fill_in(op, threads=tuple(tiled) if is_threaded else ())
     if not kernel.is_leaf:
         fill_in(op, order=tuple(axes), threads=tuple(axes) if is_threaded else ())
         return
@@ -179,19 +194,45 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     has_points = boolean(True)
     for axis in kernel.axes:
         has_points &= kernel.extents[axis] > 0
-    if not kernel.is_leaf:
-        branch(has_points, lambda: _emit_outer(kernel, site))
-    elif kernel.axes:
-        branch(has_points, lambda: _emit_leaf(kernel, site))
-    else:
-        tiler = Tiler(kernel, site.target)
-        tiler.run(kernel.ops)
-        return [tiler[result][0] for result in kernel.op.results]
-    return ()
+    is_tiled = any(kernel.op.attrs.get("tiles", ()))
+    build = _emit_tiles if is_tiled else _emit_leaf if kernel.is_leaf else _emit_outer
+    return branch(has_points, lambda: build(kernel, site))
+
+
+def _emit_reduction(kernel: Kernel, site: Site) -> Sequence[Value]:
+    tiler = Tiler(kernel, site.target)
+    tiler.run(kernel.ops)
+    return [tiler[result][0] for result in kernel.op.results]
+
+
+def _emit_tiles(kernel: Kernel, site: Site) -> None:
+    """A kernel over the tiles, around one over the points of a tile."""
+    given: dict[str, Any] = {**kernel.op.attrs, "expansion": "map"}
+    tiles, threads = given.pop("tiles"), given.pop("threads")
+    pairs = list(zip(kernel.op.operands, tiles, strict=True))
+
+    def tile(*numbers: Value) -> None:
+        starts = [number * (size or 0) for number, size in zip(numbers, tiles, strict=True)]
+        extents = [
+            n if size is None else index(1) if size == 1 else minimum(size, n - start)
+            for (n, size), start in zip(pairs, starts, strict=True)
+        ]
+
+        def body(*offsets: Value) -> None:
+            inline(kernel.op.regions[0], *map(operator.add, starts, offsets))
+
+        for_each(extents, body, **given, threads=tuple(a for a in threads if not tiles[a]))
+
+    grid = [ceildiv(n, size) if size else 1 for n, size in pairs]
+    outer = tuple(axis for axis in threads if tiles[axis])
+    for_each(grid, tile, expansion="map", order=given["order"], threads=outer)
 
 
 def _emit_leaf(kernel: Kernel, site: Site) -> None:
     given, axes = kernel.op.attrs, kernel.axes
+    if not axes:
+        Tiler(kernel, site.target).run(kernel.ops)
+        return
     order = [axes[axis] for axis in given["order"]]
     is_wide = given["vector"] is not None and given["lanes"] > 1
     lanes = {axes[given["vector"]]: given["lanes"]} if is_wide else {}
@@ -254,6 +295,13 @@ MAP = Expansion(
     match,
     emit,
     decide,
-    suits=lambda kernel, site: True,
-    decisions=("order", "vector", "lanes", "unroll", "threads"),
+    decisions=("order", "tiles", "vector", "lanes", "unroll", "threads"),
+)
+REDUCE = Expansion(
+    "reduce",
+    _match_bare_reduction,
+    _emit_reduction,
+    decide,
+    decisions=("lanes",),
+    implements=[reduce.name],
 )

@@ -95,7 +95,7 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
         def step(chunk: Value, *so_far: Value) -> Sequence[Value]:
             return parts.merge(*so_far, *get(chunk, point))
 
-        settled = {} if grid else {"expansion": "map"}
+        settled = {} if grid else {"expansion": "reduce"}
         return reduce_over([chunks], parts.initial, step, parts.merge, **settled)
 
     for_each([index(chunks)], reduce_chunk)
@@ -105,4 +105,11 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     return ()
 
 
-SPLIT = Expansion("split", why_not_separable, emit, suits=suits, priority=10)
+SPLIT = Expansion(
+    "split",
+    why_not_separable,
+    emit,
+    suits=suits,
+    priority=10,
+    implements=["buffer.map", "affine.reduce"],
+)

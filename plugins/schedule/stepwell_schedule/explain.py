@@ -20,8 +20,10 @@ def _line(op: Op, is_inner: bool) -> str:
     given = op.attrs
     grid = " x ".join(str(n.constant or "?") for n in loops_of(op).values())
     facts = [f"{'kernel' if op.axiom is map_ else 'reduction'} over {grid or 'one point'}"]
-    if given.get("expansion", "map") != "map":
+    if given.get("expansion", "map") not in ("map", "reduce"):
         facts.append(f"by the {given['expansion']} pattern")
+    if any(given.get("tiles", ())):
+        facts.append("tiles of " + " x ".join(str(size or "all") for size in given["tiles"]))
     if given.get("lanes", 1) > 1:
         facts.append(
             f"{given['lanes']} lanes" + f" on axis {given.get('vector')}" * (op.axiom is map_)

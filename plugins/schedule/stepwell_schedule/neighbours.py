@@ -59,17 +59,20 @@ class Neighbours(GroupRewriter):
     def find_groups(self, region: Region) -> Sequence[Sequence[Op]]:
         groups: list[list[Op]] = []
         for op in region.ops:
-            at = self._partner(groups, op, region) if self._is_candidate(op) else None
+            at = self._partner(groups, op, region) if self.is_candidate(op) else None
             groups.append([op] if at is None else [*groups.pop(at), op])
         return groups
 
-    def _is_candidate(self, op: Op) -> bool:
+    def is_candidate(self, op: Op) -> bool:
         return op.axiom is map_ and not op.attrs and self.kernel(op).is_leaf
+
+    def may_move(self, allocation: Op) -> bool:
+        return not allocation.decisions
 
     def _partner(self, groups: list[list[Op]], op: Op, region: Region) -> int | None:
         for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups))):
             group = groups[at]
-            if self._is_candidate(group[0]) and len(group) < _MOST_KERNELS:
+            if self.is_candidate(group[0]) and len(group) < _MOST_KERNELS:
                 passed = [other for later in groups[at + 1 :] for other in later if other.effects]
                 if self._may_pass(group, passed) and self.joins(group, op, region):
                     return at
@@ -100,7 +103,8 @@ class Neighbours(GroupRewriter):
     def temporaries(self, group: Sequence[Op], region: Region) -> list[Value]:
         """The buffers that the region makes for this group alone."""
         outside = {v for op in region.ops if op not in group for v in op.uses}.union(region.yields)
-        made = [op.result for op in region.ops if op.axiom is alloc and op.result not in outside]
+        allocations = [op for op in region.ops if op.axiom is alloc and self.may_move(op)]
+        made = [op.result for op in allocations if op.result not in outside]
         return [b for b in made if any(b in self.footprint(op).writes for op in group)]
 
 

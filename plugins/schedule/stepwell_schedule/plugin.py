@@ -2,13 +2,16 @@ from collections.abc import Iterator
 from types import ModuleType
 
 from stepwell import Module, Phase, hookimpl
-from stepwell_schedule import expansion
+from stepwell_schedule import expansion, layout
 from stepwell_schedule.expand_contraction import CONTRACTION
-from stepwell_schedule.expand_map import MAP
+from stepwell_schedule.expand_copy import COPY
+from stepwell_schedule.expand_map import MAP, REDUCE
 from stepwell_schedule.expand_split import SPLIT
+from stepwell_schedule.expand_transpose import TRANSPOSE
 from stepwell_schedule.explain import describe
 from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE
+from stepwell_schedule.verify import VERIFY
 
 
 @hookimpl
@@ -18,12 +21,12 @@ def stepwell_hookspecs() -> ModuleType:
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
-    return [SHARE, DECIDE, EXPAND]
+    return [VERIFY, SHARE, DECIDE, EXPAND]
 
 
 @hookimpl
 def stepwell_expansions() -> list[expansion.Expansion]:
-    return [MAP, SPLIT, CONTRACTION]
+    return [MAP, REDUCE, SPLIT, CONTRACTION, TRANSPOSE, COPY, *layout.PATTERNS]
 
 
 @hookimpl

@@ -17,6 +17,8 @@ def why_not_separable(kernel: Kernel) -> str | None:
     (reduction,) = kernel.long_reductions
     if not kernel.is_outer(*reduction.operands, *reduction.regions[1].captures):
         return "the reduction's extents, first values or merging vary from point to point"
+    if reduction.decisions.keys() - ({"expansion"} if reduction is kernel.op else set()):
+        return "the reduction has decisions of its own"
     before = kernel.ops[: kernel.ops.index(reduction)]
     if any(op.axiom is write for outer in before for op in outer.walk()):
         return "it writes before it reduces"

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from stepwell import (
     Context,
     Function,
-    IRError,
     Op,
     Phase,
     Replacement,
@@ -18,31 +17,28 @@ from stepwell import (
     rule,
 )
 from stepwell.builder import Yields
-from stepwell.errors import suggest
 from stepwell.structure import CARRIES, boolean, branch, if_
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.loops import parallel, reduce
-from stepwell_buffer.axioms import copy, for_each, map_
+from stepwell_buffer.axioms import copy, map_
 from stepwell_buffer.kernels import is_long
-from stepwell_buffer.shaped import extents_of
-from stepwell_schedule.expansion import Expansion, Site, fill_in
+from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, is_leaf
+from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
+from stepwell_schedule.patterns import Patterns
 from stepwell_schedule.reshape import collapsed, unrolled
+from stepwell_schedule.share_loops import share_named_loops
 
 _HOT_POOL = 4  # inside a loop the workers are still spinning, so smaller tasks pay
-
-
-def _decisions(op: Op) -> set[str]:
-    return set(op.attrs) - {"rank"}
 
 
 class Scheduler(Rewriter):
     """Rebuilds each kernel with all its decisions, and with `expands`, then emits it."""
 
     def __init__(self, context: Context, expands: bool) -> None:
-        super().__init__([*context.rules, copy_by_kernel, schedule_kernel])
+        super().__init__([*context.rules, schedule_copy, schedule_kernel])
         self.context, self.expands = context, expands
-        self.patterns: dict[str, Expansion] = context.registry.gather("stepwell_expansions")
+        self.patterns = Patterns(context)
         self.is_nested = self.is_in_leaf = self.is_in_loop = False
 
     @contextmanager
@@ -66,14 +62,15 @@ class Scheduler(Rewriter):
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
             kernel = Kernel(self.draft(op))
-        if not _decisions(op) and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
+        if not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
             return self.again(lambda: active().place(simpler))
-        pattern = self._pattern(kernel)
-        pattern.decide(kernel, self.site())
+        site = self.site()
+        pattern = self.patterns.choose(kernel, site)
+        fill_in(kernel.op, expansion=pattern.name)
+        pattern.decide(kernel, site)
         if not self.expands:
             return active().place(kernel.op)
-        is_outer = pattern.name == "map" and not kernel.is_leaf
-        site = self.site()
+        is_outer = op.axiom is map_ and not kernel.is_leaf
         with self.where(is_nested=self.is_nested or is_outer):
             return self.again(lambda: pattern.emit(kernel, site))
 
@@ -87,38 +84,15 @@ class Scheduler(Rewriter):
         self.reuses = reuses
         return results
 
-    def _pattern(self, kernel: Kernel) -> Expansion:
-        op, site = kernel.op, self.site()
-        name = op.attrs.get("expansion")
-        if name is None:
-            wanted = _decisions(op)
-            ranked = sorted(self.patterns.values(), key=lambda each: (-each.priority, each.name))
-            fitting = (p for p in ranked if wanted <= {*p.decisions} and not p.match(kernel))
-            name = next((each.name for each in fitting if each.suits(kernel, site)), "map")
-        if name not in self.patterns:
-            cause = f"{op.axiom.name}: there is no expansion {name!r}"
-            raise IRError(cause, op.location, suggest(str(name), self.patterns))
-        pattern = self.patterns[name]
-        unknown = sorted(_decisions(op) - {"expansion", *pattern.decisions})
-        if reason := f"it takes no decision `{unknown[0]}`" if unknown else pattern.match(kernel):
-            raise IRError(
-                f"{op.axiom.name}: the expansion {name!r} does not fit: {reason}", op.location
-            )
-        fill_in(op, expansion=name)
-        return pattern
-
 
 @rule(copy)
-def copy_by_kernel(new: Scheduler, op: Op) -> Replacement:
-    target, source = new.all(op.operands)
-    return new.again(
-        lambda: for_each(extents_of(target), lambda *at: target.__setitem__(at, source[at]))
-    )
+def schedule_copy(new: Scheduler, op: Op) -> Replacement:
+    return new.schedule(op)
 
 
 @rule(map_, reduce)
 def schedule_kernel(new: Scheduler, op: Op) -> Replacement:
-    is_open = not _decisions(op)
+    is_open = not op.decisions
     if (
         op.axiom is reduce
         and is_open
@@ -156,14 +130,15 @@ def _in_two_versions(new: Scheduler, op: Op, hinted: Sequence[Op]) -> Sequence[V
 
 
 def _decide(function: Function, context: Context) -> Function:
-    return Scheduler(context, expands=False).function(function)
+    return Scheduler(context, expands=False).function(share_named_loops(function))
 
 
 def _expand(function: Function, context: Context) -> Function:
+    function = apply_layouts(share_named_loops(function), context)
     return Scheduler(context, expands=True).function(function)
 
 
-_KERNELS = ["buffer.map", "affine.reduce"]
+_KERNELS = [map_.name, reduce.name, copy.name]
 _OPTIONS = {"grain": 1_000_000}
 
 DECIDE = Phase(
@@ -171,7 +146,7 @@ DECIDE = Phase(
     "Fill in each kernel's missing decisions from a cost model of the target.",
     _decide,
     after=["schedule.share"],
-    looks_at=[*_KERNELS, "buffer.copy"],
+    looks_at=_KERNELS,
     options=_OPTIONS,
 )
 EXPAND = Phase(
@@ -181,5 +156,6 @@ EXPAND = Phase(
     after=["schedule.decide"],
     before=["buffer.free"],
     removes=_KERNELS,
+    looks_at=[axiom.name for axiom in MEMORY_OPS],
     options=_OPTIONS,
 )

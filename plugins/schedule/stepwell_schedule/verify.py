@@ -1,0 +1,89 @@
+"""Check every decision that was written by hand, and report all that are at fault."""
+
+from __future__ import annotations
+
+from stepwell import Context, Function, IRError, Op, Phase, Replacement, Rewriter, Rule
+from stepwell.errors import raise_all
+from stepwell.verify import VERIFIES
+from stepwell_affine.loops import reduce
+from stepwell_buffer.axioms import BufferType, alloc, copy, map_
+from stepwell_schedule.dependence import broken_dependence
+from stepwell_schedule.expansion import Site
+from stepwell_schedule.kernel import Kernel, is_leaf
+from stepwell_schedule.layout import MEMORY_OPS, Layout, needs_pattern
+from stepwell_schedule.patterns import Patterns
+from stepwell_schedule.share_loops import NamedLoops
+
+_DECIDED = (map_, reduce, copy, *MEMORY_OPS)
+
+
+@VERIFIES.implement(map_)
+def verify_independence(op: Op, function: Function) -> None:
+    if reason := broken_dependence(Kernel(op)):
+        cause = f"buffer.map: its loops may run in any order and in parallel, but {reason}"
+        raise IRError(cause, op.location, "use affine.for for a loop that must keep its order")
+
+
+class _Checker(Rewriter):
+    """Patterns analyse drafts, so the function is rebuilt; the result is not kept."""
+
+    def __init__(self, context: Context, function: Function) -> None:
+        super().__init__([Rule(_DECIDED, _Checker.check)])
+        self.patterns, self.site = Patterns(context), Site(context.target)
+        self.faults: list[IRError] = []
+        self.checked = function
+        # A reduction inside a leaf kernel is that kernel's to check.
+        kernels = [op for op in function.body.walk() if op.axiom in (map_, reduce) and is_leaf(op)]
+        self.inner = {op for kernel in kernels for op in kernel.regions[0].walk() if op.regions}
+
+    def check(self, op: Op) -> Replacement:
+        if op in self.inner:
+            return None
+        is_decided = any(each.axiom in _DECIDED and each.decisions for each in op.walk())
+        try:
+            if op.regions and is_decided:
+                draft = Rewriter(values={value: self[value] for value in op.uses}).draft(op)
+                self.patterns.choose(Kernel(draft), self.site)
+                if op.axiom is map_:
+                    verify_independence(op, self.checked)
+            elif is_decided or needs_pattern(op):
+                self.patterns.choose(Kernel(op), self.site)
+        except IRError as fault:
+            self.faults.append(fault)
+        return None
+
+
+def _misused_layouts(function: Function) -> list[IRError]:
+    """A buffer with a layout of its own has no other use than by its elements."""
+    ops = list(function.body.walk())
+    others = [value for op in ops if op.axiom not in MEMORY_OPS for value in op.operands]
+    others += [value for op in ops for region in op.regions for value in region.yields]
+    cause = "buffer.alloc: the expansion 'layout' does not fit: the buffer is also used as a whole"
+    return [
+        IRError(cause, made.location)
+        for value in dict.fromkeys([*others, *function.body.yields])
+        if isinstance(value.type, BufferType)
+        and (made := value.made_by(alloc))
+        and Layout.of(value)
+    ]
+
+
+def _run(function: Function, context: Context) -> Function:
+    if not any(op.axiom in _DECIDED and op.decisions for op in function.body.walk()):
+        return function
+    sharer = NamedLoops()
+    shared = sharer.apply(function)
+    checker = _Checker(context, shared)
+    checker.function(shared)
+    raise_all([*sharer.faults, *checker.faults, *_misused_layouts(shared)])
+    return function
+
+
+VERIFY = Phase(
+    "schedule.verify",
+    "Check the decisions that are already written, and report every fault.",
+    _run,
+    after=["tensor.lower_to_mem"],
+    before=["schedule.share", "schedule.decide"],
+    looks_at=[axiom.name for axiom in _DECIDED],
+)
