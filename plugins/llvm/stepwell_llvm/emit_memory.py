@@ -59,6 +59,11 @@ def emit_constant_data(out: Emitter, op: Op) -> Any:
     return name
 
 
+@rule(mem.same)
+def emit_same(out: Emitter, op: Op) -> Any:
+    return out.value(f"icmp eq {out.typed(op.operands[0])}, {out[op.operands[1]]}")
+
+
 @rule(mem.lea)
 def emit_lea(out: Emitter, op: Op) -> Any:
     pointer, *indices = real(op.operands)

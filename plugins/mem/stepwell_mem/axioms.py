@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import Effect, Op, Port, Replacement, Type, axiom, require
+from stepwell import BOOL, Effect, Op, Port, Replacement, Type, axiom, require
 from stepwell.ir import without_tokens
 from stepwell.structure import CheckFailed
 from stepwell_arith.types import I64, VectorType, dtype_of, is_scalar, kind_of
@@ -125,6 +125,13 @@ def free(pointer: Type) -> None:
 def _(pointer: Pointer) -> tuple[()]:
     pointer.free()
     return ()
+
+
+@axiom("mem.same", total=True, semantics=lambda a, b: np.bool_(a[:2] == b[:2]))
+def same(first: Type, second: Type) -> Type:
+    """Whether two pointers hold the same address."""
+    require(require_pointer(first) is second, "the pointers must have the same type")
+    return BOOL
 
 
 @axiom("mem.lea", total=True)

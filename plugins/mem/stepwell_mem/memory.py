@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
+
+ON_ALLOCATION: ContextVar[Callable[[Block], None]] = ContextVar("told of each new heap block")
 
 
 class MemoryFault(Exception):
@@ -19,6 +23,8 @@ class Block:
         self.on_heap = on_heap
         self.is_constant = is_constant
         self.freed = False
+        if on_heap and (observer := ON_ALLOCATION.get(None)):
+            observer(self)
 
 
 class Pointer(NamedTuple):
