@@ -281,7 +281,8 @@ def _share_out(kernel: Kernel, site: Site, units: Value, run: Callable[[Span], N
     threads = site.target.threads
     worth = minimum(index(costs.work(kernel)) // site.grain, _TASKS_PER_THREAD * threads)
     even = maximum(worth // threads * threads, minimum(worth, threads))
-    count = maximum(minimum(even, units), 1)
+    least = 1 if wants_threads(kernel, site) else threads  # else they were asked for by hand
+    count = maximum(minimum(maximum(even, least), units), 1)
 
     def task(number: Value) -> None:
         start, stop = (units * n // count for n in (number, number + 1))

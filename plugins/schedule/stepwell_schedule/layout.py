@@ -12,11 +12,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from stepwell import Context, Function, Op, Replacement, Rewriter, Value, active, rule
+from stepwell import Context, Function, IRError, Op, Replacement, Rewriter, Value, active, rule
+from stepwell.errors import raise_all
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, at_most, form, less
-from stepwell_buffer.axioms import alloc, allocate, free, read, write
+from stepwell_buffer.axioms import BufferType, alloc, allocate, free, read, write
 from stepwell_schedule.expansion import Expansion, Site, is_list
 from stepwell_schedule.kernel import Access, Kernel
 from stepwell_schedule.patterns import Patterns
@@ -140,6 +141,21 @@ def needs_pattern(op: Op) -> bool:
     return op.axiom in MEMORY_OPS and bool((op.attrs and op.decisions) or layout_used_by(op))
 
 
+def misused_layouts(function: Function) -> list[IRError]:
+    """A buffer with a layout of its own has no other use than by its elements."""
+    ops = list(function.body.walk())
+    others = [value for op in ops if op.axiom not in MEMORY_OPS for value in op.operands]
+    others += [value for op in ops for region in op.regions for value in region.yields]
+    cause = "buffer.alloc: the expansion 'layout' does not fit: the buffer is also used as a whole"
+    return [
+        IRError(cause, made.location)
+        for value in dict.fromkeys([*others, *function.body.yields])
+        if isinstance(value.type, BufferType)
+        and (made := value.made_by(alloc))
+        and Layout.of(value)
+    ]
+
+
 class _Placer(Rewriter):
     def __init__(self, context: Context) -> None:
         super().__init__([expand_memory_op])
@@ -156,5 +172,7 @@ def expand_memory_op(new: _Placer, op: Op) -> Replacement:
 
 
 def apply_layouts(function: Function, context: Context) -> Function:
-    has_work = any(op.attrs and needs_pattern(op) for op in function.body.walk())
-    return _Placer(context).function(function) if has_work else function
+    if not any(op.attrs and needs_pattern(op) for op in function.body.walk()):
+        return function
+    raise_all(misused_layouts(function))
+    return _Placer(context).function(function)

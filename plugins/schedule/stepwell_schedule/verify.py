@@ -6,11 +6,11 @@ from stepwell import Context, Function, IRError, Op, Phase, Replacement, Rewrite
 from stepwell.errors import raise_all
 from stepwell.verify import VERIFIES
 from stepwell_affine.loops import reduce
-from stepwell_buffer.axioms import BufferType, alloc, copy, map_
+from stepwell_buffer.axioms import copy, map_
 from stepwell_schedule.dependence import broken_dependence
 from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel, is_leaf
-from stepwell_schedule.layout import MEMORY_OPS, Layout, needs_pattern
+from stepwell_schedule.layout import MEMORY_OPS, misused_layouts, needs_pattern
 from stepwell_schedule.patterns import Patterns
 from stepwell_schedule.share_loops import NamedLoops
 
@@ -53,21 +53,6 @@ class _Checker(Rewriter):
         return None
 
 
-def _misused_layouts(function: Function) -> list[IRError]:
-    """A buffer with a layout of its own has no other use than by its elements."""
-    ops = list(function.body.walk())
-    others = [value for op in ops if op.axiom not in MEMORY_OPS for value in op.operands]
-    others += [value for op in ops for region in op.regions for value in region.yields]
-    cause = "buffer.alloc: the expansion 'layout' does not fit: the buffer is also used as a whole"
-    return [
-        IRError(cause, made.location)
-        for value in dict.fromkeys([*others, *function.body.yields])
-        if isinstance(value.type, BufferType)
-        and (made := value.made_by(alloc))
-        and Layout.of(value)
-    ]
-
-
 def _run(function: Function, context: Context) -> Function:
     if not any(op.axiom in _DECIDED and op.decisions for op in function.body.walk()):
         return function
@@ -75,7 +60,7 @@ def _run(function: Function, context: Context) -> Function:
     shared = sharer.apply(function)
     checker = _Checker(context, shared)
     checker.function(shared)
-    raise_all([*sharer.faults, *checker.faults, *_misused_layouts(shared)])
+    raise_all([*sharer.faults, *checker.faults, *misused_layouts(shared)])
     return function
 
 

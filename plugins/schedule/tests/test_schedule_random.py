@@ -1,0 +1,180 @@
+"""Whatever decisions are legal, a kernel gives the same result."""
+
+import numpy as np
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from stepwell import Compiler, IRError, Settings, Target, testing
+from stepwell.structure import branch
+from stepwell_affine.axioms import from_int, to_int
+from stepwell_affine.loops import for_range, reduce_over
+from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert, where
+from stepwell_arith.types import F32, F64, I16, I64, dtype_of
+from stepwell_buffer.axioms import BufferType, allocate, for_each, write
+from stepwell_buffer.shaped import extents_of
+
+SCHEDULE = ("schedule.verify", "schedule.share", "schedule.decide", "schedule.expand")
+TARGETS = [Target(16, 16, 16, 1 << 10, 4 << 10, 3), Target(), Target(64, 32, 1, threads=4)]
+
+
+def total(a, term, **decisions):
+    zero = [arith.constant(0, a.type.element)]
+    return reduce_over(extents_of(a)[1:], zero, lambda k, s: s + term(k), arith.add, **decisions)[0]
+
+
+def place_of_least(a, b, i, j):
+    """Two accumulators, and a merge that is more than one op."""
+
+    def merge(at, least, other_at, other):
+        takes = (other < least) | (other.eq(least) & (other_at < at))
+        return [where(takes, other_at, at), where(takes, other, least)]
+
+    first = [arith.constant(0, I64), arith.constant(99, a.type.element)]
+    step = lambda k, *best: merge(*best, to_int(k), a[i, k] + b[k, j])  # noqa: E731
+    return convert(reduce_over(extents_of(a)[1:], first, step, merge)[0], a.type.element)
+
+
+def in_order(a, b, i, j):
+    step = lambda k, s: a[i, k] + b[k, j] - s  # noqa: E731
+    return for_range(0, extents_of(a)[1], step, [b[0, j]])[0]
+
+
+def looked_up(a, b, i, j):
+    return b[from_int(convert(abs(b[0, j]), I64)) % extents_of(b)[0], j] + a[i, 0]
+
+
+# Each is an element of an n x m result, from a (n x k), b (k x m) and the result's old value.
+BODIES = {
+    "elementwise": lambda a, b, old, i, j: a[i, 0] * b[0, j] + old,
+    "reversed": lambda a, b, old, i, j: b[0, extents_of(b)[1] - 1 - j] - a[i, 0],
+    "coordinates": lambda a, b, old, i, j: where(
+        i < j, convert(to_int(i * 3 + j // 2), old.type), old
+    ),
+    "lookup": lambda a, b, old, i, j: looked_up(a, b, i, j),
+    "branch": lambda a, b, old, i, j: branch(i > 2, lambda: b[0, j], lambda: a[i, 0])[0],
+    "product": lambda a, b, old, i, j: total(a, lambda k: a[i, k] * b[k, j]) + old,
+    "columns": lambda a, b, old, i, j: total(a, lambda k: b[k, j]) * a[i, 0],
+    "rows": lambda a, b, old, i, j: total(a, lambda k: a[i, k], lanes=4) - b[0, j],
+    "least": lambda a, b, old, i, j: place_of_least(a, b, i, j),
+    "ordered": lambda a, b, old, i, j: in_order(a, b, i, j),
+}
+
+DECISIONS = st.fixed_dictionaries(
+    {},
+    optional={
+        "order": st.permutations([0, 1]).map(tuple),
+        "tiles": st.tuples(*[st.sampled_from([None, 1, 3, 8])] * 2),
+        "vector": st.sampled_from([None, 0, 1]),
+        "lanes": st.sampled_from([1, 2, 8, 16]),
+        "unroll": st.sampled_from([(1, 1), (3, 1), (1, 2)]),
+        "threads": st.sampled_from([(), (0,), (1,), (0, 1)]),
+    },
+) | st.fixed_dictionaries(
+    {"expansion": st.sampled_from(["contraction", "split"])},
+    optional={"lanes": st.sampled_from([2, 8]), "unroll": st.sampled_from([(4, 1), (1, 2)])},
+)
+
+
+def compilers(target, grain):
+    """One that stops after the schedule and interprets, and one that makes native code."""
+    options = {name: {"grain": grain} for name in SCHEDULE[2:]}
+    for backend, pipeline in (("interp", SCHEDULE), ("llvm", None)):
+        compiler = Compiler(Settings(backend=backend, pipeline=pipeline, phases=options), True)
+        compiler.backend.target = target
+        yield compiler
+
+
+def assert_schedule_keeps_meaning(module, args, target, grain):
+    def outcome(function):
+        given = [arg.copy() for arg in args]
+        return function(*given), given
+
+    expected = outcome(lambda *given: testing.run(module, *given))
+    for compiler in compilers(target, grain):
+        testing.assert_same(expected, outcome(compiler.compile(module)))
+
+
+def small_integers(shape, element, seed):
+    """Sums of these are exact, so no order of summing shows."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype_of(element))
+
+
+@given(
+    body=st.sampled_from(sorted(BODIES)),
+    extents=st.tuples(st.integers(0, 13), st.sampled_from([1, 3, 17, 37]), st.integers(0, 21)),
+    element=st.sampled_from([F32, F64, I16]),
+    is_static=st.booleans(),
+    decisions=DECISIONS,
+    target=st.sampled_from(TARGETS),
+)
+def test_any_legal_decisions_give_one_result(body, extents, element, is_static, decisions, target):
+    n, k, m = extents
+    shapes = [(n, k), (k, m), (n, m)]
+
+    def build(a, b, out):
+        def point(i, j):
+            out[i, j] = BODIES[body](a, b, out[i, j], i, j)
+
+        for_each([extents_of(a)[0], extents_of(b)[1]], point, **decisions)
+
+    types = [BufferType(element, shape if is_static else (None, None)) for shape in shapes]
+    module = testing.module_of(types, build)
+    try:
+        testing.lower(module, "schedule.verify")
+    except IRError:
+        assume(False)
+    args = [small_integers(shape, element, seed) for seed, shape in enumerate(shapes)]
+    assert_schedule_keeps_meaning(module, args, target, grain=1)
+
+
+READS = {
+    "same": lambda x, n, m, i, j: x[i, j],
+    "mirrored": lambda x, n, m, i, j: x[i, m - 1 - j],
+    "upside down": lambda x, n, m, i, j: x[n - 1 - i, j],
+    "first": lambda x, n, m, i, j: x[i, 0],
+    "row sum": lambda x, n, m, i, j: total(x, lambda k: x[i, k]),
+}
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    steps=st.lists(
+        st.tuples(st.sampled_from(sorted(READS)), st.integers(0, 9), st.booleans()),
+        min_size=2,
+        max_size=4,
+    ),
+    shape=st.sampled_from([(3, 5), (9, 18), (1400, 3)]),
+    names=st.sampled_from([{}, {}, {"loops": ("row",)}]),
+    stripe=st.sampled_from([None, 1, 4]),
+    target=st.sampled_from(TARGETS),
+)
+def test_kernels_that_are_merged_or_share_loops_give_one_result(
+    steps, shape, names, stripe, target
+):
+    n, m = shape
+
+    def build(x):
+        made = [x]
+        for how, choice, in_place in steps:
+            source, other = made[-1], made[choice % len(made)]
+            storage = {"stripes": (stripe, None)} if names and stripe and len(made) == 1 else {}
+            into = other if in_place and other is not source else stored(storage)
+
+            def point(i, j, how=how, source=source, other=other, into=into):
+                write.emit(into, READS[how](source, n, m, i, j) + other[i, j], i, j)
+
+            for_each(shape, point, **names)
+            made.append(into)
+        return made[-1]
+
+    def stored(storage):
+        plain = allocate(I64, shape)
+        return plain.op.axiom(*plain.op.operands, type=plain.type, **storage)
+
+    module = testing.module_of([BufferType(I64, shape)], build)
+    try:
+        testing.lower(module, "schedule.verify")
+    except IRError:
+        assume(False)
+    assert_schedule_keeps_meaning(module, [small_integers(shape, I64, 0)], target, grain=1)
