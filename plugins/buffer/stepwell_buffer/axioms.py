@@ -6,14 +6,31 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from stepwell import Body, Effect, Op, Region, Replacement, Type, Value, axiom, require
+from stepwell import (
+    BOOL,
+    Body,
+    Effect,
+    Function,
+    Interface,
+    Op,
+    Region,
+    Replacement,
+    Shape,
+    Type,
+    Value,
+    axiom,
+    require,
+)
 from stepwell.builder import Yields
-from stepwell.structure import Runnable, require_region
+from stepwell.structure import Runnable, call, require_region
 from stepwell.verify import VERIFIES
+from stepwell_affine.algebra import linearize, maximum, product
 from stepwell_affine.axioms import INDEX, Index, index, require_indices
+from stepwell_affine.forms import Form
 from stepwell_affine.loops import coordinate_bounds, grid
 from stepwell_affine.ranges import BOUNDS
 from stepwell_arith.types import VectorType
+from stepwell_buffer.arrays import address_of, array_at, usable
 from stepwell_buffer.shaped import (
     EXTENTS,
     ShapedType,
@@ -26,85 +43,237 @@ from stepwell_buffer.shaped import (
     verify_extents,
 )
 from stepwell_mem import axioms as mem
-from stepwell_mem.memory import Block, Pointer
+from stepwell_mem.memory import Block, MemoryFault, Pointer, uninitialized
+
+DENSE = "dense"
 
 
 class BufferType(ShapedType):
-    """Mutable elements, dense and in row-major order."""
+    """Mutable elements in an address space.
+
+    A dense buffer fills its memory in row-major order. One with `strides` starts anywhere in its
+    memory, and its neighbours along each axis lie that many elements apart.
+    """
 
     keyword = "buffer"
     operators: ClassVar[dict[str, Any]] = {}
+    strides: Shape | str = DENSE
+    space: str = mem.HOST
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fits = self.is_dense or (
+            isinstance(self.strides, tuple)
+            and len(self.strides) == len(self.shape)
+            and all(n is None or (type(n) is int and abs(n) < 2**63) for n in self.strides)
+        )
+        require(fits, f'the strides must be "{DENSE}", or list an integer or ? for each axis')
+        require(isinstance(self.space, str), "the address space must be a string")
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == DENSE
+
+    @property
+    def pointer(self) -> mem.PointerType:
+        return mem.PointerType(self.element, (), self.space)
+
+    @property
+    def port(self) -> Any:
+        return super().port if self.is_dense and self.space == mem.HOST else None
+
+
+def is_buffer(value: Value) -> bool:
+    return isinstance(value.type, BufferType)
+
+
+def require_buffer(type: Type) -> BufferType:
+    require_shaped(type, BufferType)
+    assert isinstance(type, BufferType)
+    return type
+
+
+def _require_dense(type: Type) -> BufferType:
+    buffer = require_buffer(type)
+    require(buffer.is_dense, f"{buffer} is not dense")
+    return buffer
+
+
+ALLOCATES: Interface[Callable[[Op], bool]] = Interface(
+    "Whether the buffers that this op gives are new heap memory, which must be freed."
+)
 
 dim = define_dim("buffer.dim", BufferType)
+
+
+@axiom("buffer.stride", floats=True)
+def stride(buffer: Type, *, axis: int) -> Type:
+    """How many elements lie between neighbours along one axis of a strided buffer."""
+    require(not require_buffer(buffer).is_dense, "the strides of a dense buffer are implied")
+    dim.type_rule(buffer, axis=axis)
+    return INDEX
+
+
+stride.semantics(lambda buffer, axis: buffer.strides[axis] // buffer.itemsize)
+
+
+@stride.normalizer
+def take_known_stride(op: Op) -> Replacement:
+    (buffer,), axis = op.operands, int(op.attrs["axis"])
+    if (known := buffer.type.strides[axis]) is not None:
+        return index(known)
+    made = buffer.made_by(view)
+    return made.operands[2 + axis] if made else None
 
 
 @axiom("buffer.alloc", effects=Effect.ALLOCATE)
 def alloc(*extents: Type, type: Type, stack: bool = False, **decisions: Any) -> Type:
     """An uninitialized buffer. One on the stack lasts to the end of its region and is not freed."""
-    buffer = require_shaped(type, BufferType)
+    buffer = _require_dense(type)
     require_coordinates(buffer, extents)
     require(not (stack and None in buffer.shape), "a buffer on the stack needs constant extents")
     return buffer
 
 
 @alloc.semantics
-def _(*extents: int, type: ShapedType, stack: bool = False) -> Any:
-    assert mem.alloc.evaluate
-    pointer = mem.alloc.evaluate(math.prod(extents), type=mem.PointerType(type.element))
-    return pointer.block.cells.reshape(extents)
+def _(*extents: int, type: BufferType, stack: bool = False) -> Any:
+    assert mem.alloc.evaluate and mem.slot.evaluate
+    if stack:
+        return array_at(mem.slot.evaluate(type=flat_array(type)), extents)
+    return array_at(mem.alloc.evaluate(math.prod(extents), type=type.pointer), extents)
+
+
+def flat_array(buffer: Any) -> mem.PointerType:
+    """The address of all the elements of a dense buffer type with constant extents."""
+    return mem.PointerType(buffer.element, (math.prod(buffer.shape),), buffer.space)
+
+
+def _require_literal(data: tuple[Any, ...], type: Type) -> Type:
+    require(None not in _require_dense(type).shape, "a literal needs constant extents")
+    mem.constant.type_rule(values=data, type=flat_array(type))
+    return type
 
 
 @axiom("buffer.constant", floats=True)
 def constant(*, data: tuple[Any, ...], type: Type) -> Type:
     """A read-only buffer of these scalars, in row-major order. Nobody owns or frees it."""
-    buffer = require_shaped(type, BufferType)
-    require(None not in buffer.shape, "a literal needs constant extents")
-    mem.constant.type_rule(values=data, type=_array_of(buffer))
-    return buffer
+    return _require_literal(data, type)
 
 
 @constant.semantics
-def _(*, data: tuple[Any, ...], type: ShapedType) -> Any:
+def _(*, data: tuple[Any, ...], type: Any) -> Any:
     assert mem.constant.evaluate
-    cells = mem.constant.evaluate(values=data, type=_array_of(type)).block.cells
-    cells.flags.writeable = False
-    return cells.reshape(type.shape)
+    return array_at(mem.constant.evaluate(values=data, type=flat_array(type)), type.shape)
 
 
-def _array_of(buffer: Any) -> mem.PointerType:
-    return mem.PointerType(buffer.element, (math.prod(buffer.shape),))
+@axiom("buffer.init", effects=Effect.ALLOCATE)
+def init(*, data: tuple[Any, ...], type: Type) -> Type:
+    """A new buffer that holds these scalars, in row-major order."""
+    return _require_literal(data, type)
+
+
+@init.semantics
+def _(*, data: tuple[Any, ...], type: BufferType) -> Any:
+    assert constant.evaluate
+    return _filled(constant.evaluate(data=data, type=type), *type.shape, type=type)
+
+
+@axiom("buffer.lit", effects=Effect.ALLOCATE)
+def lit(value: Type, *extents: Type, type: Type) -> Type:
+    """A new buffer with this value in every element."""
+    element = require_coordinates(_require_dense(type), extents)
+    require(value is element, f"{type} cannot hold {value}")
+    return type
+
+
+@lit.semantics
+def _filled(value: Any, *extents: Any, type: BufferType) -> Any:
+    assert alloc.evaluate
+    array = alloc.evaluate(*extents, type=type)
+    array[...] = value
+    return array
+
+
+@axiom("buffer.absent", floats=True)
+def absent(*, type: Type) -> Type:
+    """What a loop carries until it has a buffer. It has no memory, and run-time extents of 0."""
+    return _require_dense(type)
+
+
+@absent.semantics
+def _(*, type: BufferType) -> Any:
+    nowhere = Block(uninitialized(1, type.pointer.cell_dtype))
+    nowhere.freed = True
+    return array_at(Pointer(nowhere), [n or 0 for n in type.shape], [0] * len(type.shape))
 
 
 @axiom("buffer.free", effects=Effect.ALLOCATE | Effect.WRITE)
 def free(buffer: Type, **decisions: Any) -> None:
-    """Release what `alloc` gave."""
-    require_shaped(buffer, BufferType)
+    """Release the heap memory that the buffer, or the view, lies in."""
+    require_buffer(buffer)
 
 
 @free.semantics
 def _(buffer: Any) -> tuple[()]:
-    buffer.reshape(-1).view("u1")[:] = 0xFF  # spoils any later use
+    block = address_of(buffer).block
+    Pointer(block).free()
+    block.cells.view("u1")[:] = 0xFF  # for a caller that is handed the buffer all the same
     return ()
 
 
-@axiom("buffer.view", semantics=lambda buffer, *extents, type: buffer.reshape(extents))
-def view(buffer: Type, *extents: Type, type: Type) -> Type:
-    """The same memory under other extents, which must have the same product."""
-    element = require_coordinates(require_shaped(type, BufferType), extents)
-    require(require_shaped(buffer, BufferType).element is element, "the element types differ")
+@axiom("buffer.view")
+def view(buffer: Type, *layout: Type, type: Type) -> Type:
+    """The same memory in another arrangement, which must stay inside it.
+
+    A dense view of a dense buffer takes extents with the same product. A strided view takes an
+    offset from the buffer's first element, the strides, and the extents.
+    """
+    source, result = require_buffer(buffer), require_buffer(type)
+    require(source.pointer is result.pointer, "the element types or the address spaces differ")
+    if result.is_dense:
+        _require_dense(source)
+        require_coordinates(result, layout)
+    else:
+        is_whole = len(layout) == 1 + 2 * len(result.shape)
+        require(is_whole, "it needs an offset, a stride for each axis and an extent for each axis")
+        require_indices(*layout)
     return type
 
 
-EXTENTS.implement(alloc)(lambda op: op.operands)
-EXTENTS.implement(view)(lambda op: op.operands[1:])
-VERIFIES.implement(alloc, view)(verify_extents)
+@view.semantics
+def _(buffer: Any, *layout: int, type: BufferType) -> Any:
+    if type.is_dense:
+        return array_at(address_of(buffer), layout)
+    rank = len(type.shape)
+    return array_at(address_of(buffer, layout[0]), layout[1 + rank :], layout[1 : 1 + rank])
+
+
+@VERIFIES.implement(view)
+def _(op: Op, function: Function) -> None:
+    verify_extents(op, function)
+    source, result = op.operands[0].type, op.result.type
+    if not result.is_dense:
+        for axis, (declared, given) in enumerate(
+            zip(result.strides, op.operands[2:], strict=False)
+        ):
+            require(declared in (None, given.constant), f"axis {axis} needs the stride {declared}")
+    elif None not in (*source.shape, *result.shape):
+        require(math.prod(source.shape) == math.prod(result.shape), "the sizes differ")
+
+
+def _last_operands(op: Op) -> Sequence[Value]:
+    return op.operands[len(op.operands) - len(op.result.type.shape) :]
+
+
+EXTENTS.implement(alloc, lit, view)(_last_operands)
+VERIFIES.implement(alloc, lit)(verify_extents)
+ALLOCATES.implement(alloc, init, lit, call)(lambda op: not op.attrs.get("stack"))
 
 
 @view.normalizer
 def drop_view_of_same_extents(op: Op) -> Replacement:
-    buffer, *extents = op.operands
-    return buffer if buffer.type is op.result.type and extents_of(buffer) == extents else None
+    buffer, *layout = op.operands
+    return buffer if buffer.type is op.result.type and extents_of(buffer) == layout else None
 
 
 def memory_of(buffer: Value) -> Value:
@@ -114,39 +283,60 @@ def memory_of(buffer: Value) -> Value:
     return buffer
 
 
-@axiom("buffer.read", effects=Effect.READ, semantics=lambda buffer, *at: buffer[inside(buffer, at)])
+@axiom("buffer.shares_memory", total=True)
+def shares_memory(first: Type, second: Type) -> Type:
+    """Whether two buffers lie in the same allocation."""
+    is_alike = require_buffer(first).pointer is require_buffer(second).pointer
+    require(is_alike, "the element types or the address spaces differ")
+    return BOOL
+
+
+@shares_memory.semantics
+def _(*buffers: Any) -> Any:
+    first, second = (address_of(buffer).block.cells.ctypes.data for buffer in buffers)
+    return BOOL.literal(first == second)
+
+
+@axiom("buffer.read", effects=Effect.READ)
 def read(buffer: Type, *coordinates: Type, **decisions: Any) -> Any:
     """One element."""
-    return require_coordinates(require_shaped(buffer, BufferType), coordinates)
+    return require_coordinates(require_buffer(buffer), coordinates)
+
+
+read.semantics(lambda buffer, *at: usable(buffer)[inside(buffer, at)])
 
 
 @axiom("buffer.write", effects=Effect.WRITE)
 def write(buffer: Type, value: Type, *coordinates: Type, **decisions: Any) -> None:
     """Replace one element."""
-    element = require_coordinates(require_shaped(buffer, BufferType), coordinates)
+    element = require_coordinates(require_buffer(buffer), coordinates)
     require(value is element, f"{buffer} cannot hold {value}")
 
 
 @write.semantics
 def _(buffer: Any, value: Any, *at: int) -> tuple[()]:
-    buffer[inside(buffer, at)] = value
+    usable(buffer, writes=True)[inside(buffer, at)] = value
     return ()
 
 
 @axiom("buffer.copy", effects=Effect.READ | Effect.WRITE)
 def copy(target: Type, source: Type, **decisions: Any) -> None:
-    """Copy every element to another buffer of the same extents."""
-    require(require_shaped(target, BufferType) is source, "the buffers must have the same type")
+    """Copy every element to a buffer of the same extents, which shares no element with it."""
+    to, of = require_buffer(target), require_buffer(source)
+    is_alike = to.pointer is of.pointer and to.shape == of.shape
+    require(is_alike, "the buffers may differ only in their strides")
 
 
 @copy.semantics
 def _(target: Any, source: Any) -> tuple[()]:
-    target[...] = source.reshape(target.shape)
+    if target.shape != source.shape:
+        raise MemoryFault(f"a copy from the extents {list(source.shape)} to {list(target.shape)}")
+    usable(target, writes=True)[...] = usable(source)
     return ()
 
 
 def _require_span(buffer: Type, value: Type, indices: Sequence[Type]) -> Type:
-    element = require_shaped(buffer, BufferType).element
+    element = require_buffer(buffer).element
     is_vector = isinstance(value, VectorType) and value.element is element
     require(value is element or is_vector, f"{buffer} does not hold {value}")
     require(1 <= len(indices) <= 1 + is_vector, "it takes a position, and for a vector a count")
@@ -156,26 +346,26 @@ def _require_span(buffer: Type, value: Type, indices: Sequence[Type]) -> Type:
 
 @axiom("buffer.load", effects=Effect.READ)
 def load(buffer: Type, *position_and_count: Type, type: Type) -> Type:
-    """`mem.load` at a position in row-major order."""
+    """`mem.load` at a position, which counts elements in memory from the buffer's first."""
     return _require_span(buffer, type, position_and_count)
 
 
 @load.semantics
 def _(buffer: Any, position: int, *count: int, type: Type) -> Any:
     assert mem.load.evaluate
-    return mem.load.evaluate(Pointer(Block(buffer.reshape(-1)), position), *count, type=type)
+    return mem.load.evaluate(address_of(buffer, position), *count, type=type)
 
 
 @axiom("buffer.store", effects=Effect.WRITE)
 def store(buffer: Type, value: Type, *position_and_count: Type) -> None:
-    """`mem.store` at a position in row-major order."""
+    """`mem.store` at a position, which counts elements in memory from the buffer's first."""
     _require_span(buffer, value, position_and_count)
 
 
 @store.semantics
 def _(buffer: Any, value: Any, position: int, *count: int) -> Any:
     assert mem.store.evaluate
-    return mem.store.evaluate(Pointer(Block(buffer.reshape(-1)), position), value, *count)
+    return mem.store.evaluate(address_of(buffer, position), value, *count)
 
 
 @axiom("buffer.map")
@@ -209,9 +399,52 @@ def for_each(extents: Sequence[Index], body: Callable[..., Yields], **decisions:
     map_.emit(*map(index, extents), regions=[Body([INDEX] * len(extents), body)], **decisions)
 
 
+def strided(
+    buffer: Value, offset: Index, strides: Sequence[Index], extents: Sequence[Index]
+) -> Value:
+    """Build a strided `view`, whose type holds those strides and extents that are constants."""
+    type = BufferType(buffer.type.element, shape_of(extents), shape_of(strides), buffer.type.space)
+    return view(buffer, *map(index, (offset, *strides, *extents)), type=type)
+
+
+def strides_of(buffer: Value) -> list[Value]:
+    if buffer.type.is_dense:
+        return dense_strides(extents_of(buffer))
+    return [stride(buffer, axis=axis) for axis in range(len(buffer.type.shape))]
+
+
+def dense_strides(extents: Sequence[Value]) -> list[Value]:
+    return [index(product(extents[axis + 1 :])) for axis in range(len(extents))]
+
+
+def position(
+    buffer: Value,
+    coordinates: Sequence[Index],
+    extents: Callable[[Value], Sequence[Value]] = extents_of,
+    strides: Callable[[Value], Sequence[Value]] = strides_of,
+) -> Value:
+    """How many elements in memory lie between a buffer's first and the one at these coordinates.
+
+    A phase that has taken the buffer apart says how to find its extents and strides.
+    """
+    if buffer.type.is_dense:
+        return linearize(coordinates, extents(buffer))
+    steps = zip(coordinates, strides(buffer), strict=True)
+    return index(sum(map(product, steps), Form.of(0)))
+
+
 def duplicate(buffer: Value) -> Value:
-    """A new buffer with the same elements."""
-    fresh = alloc(*extents_of(buffer), type=buffer.type)
+    """A new buffer with the same type and elements."""
+    type, extents = buffer.type, extents_of(buffer)
+    if type.is_dense:
+        fresh = alloc(*extents, type=type)
+    else:
+        strides, last = strides_of(buffer), [maximum(extent - 1, 0) for extent in extents]
+        spans = [n * step for n, step in zip(last, strides, strict=True)]
+        before = sum((maximum(-span, 0) for span in spans), index(0))
+        size = sum((maximum(span, 0) for span in spans), before + 1)
+        memory = alloc(size, type=BufferType(type.element, shape_of([size]), DENSE, type.space))
+        fresh = view(memory, before, *strides, *extents, type=type)
     copy.emit(fresh, buffer)
     return fresh
 

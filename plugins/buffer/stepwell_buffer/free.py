@@ -1,155 +1,301 @@
-"""Release each buffer after its last use, and put small ones on the stack.
+"""Release each buffer after its last use, reuse those of loops, and put small ones on the stack.
 
-A buffer has one owner, which frees it or hands it on. Where a branch or a loop may hand on either
-its own buffer or a borrowed one, a bool travels beside it. Functions borrow their parameters and
-return buffers that they own. When a check fails, the runtime releases what the call still holds.
+A block has one owner, which frees it or hands it on. A buffer that a branch or a loop passes on may
+be borrowed, so a bool travels beside it, and the names that might own it live as long as it does.
+Functions borrow their parameters and return buffers that they own. When a check fails, the runtime
+releases what the call still holds.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from stepwell import BOOL, Body, Context, Function, Op, Phase, Region, Rewriter, Value, active
+from stepwell import (
+    Body,
+    Context,
+    Function,
+    IRError,
+    Op,
+    Phase,
+    Region,
+    Rewriter,
+    Value,
+    active,
+    types_of,
+)
 from stepwell.structure import CARRIES, boolean, branch, call, if_
-from stepwell_arith.types import size_of
-from stepwell_buffer.axioms import BufferType, alloc, duplicate, free, memory_of
-from stepwell_buffer.liveness import carried, handovers, last_uses
+from stepwell_buffer.axioms import (
+    ALLOCATES,
+    alloc,
+    constant,
+    duplicate,
+    free,
+    is_buffer,
+    memory_of,
+    shares_memory,
+)
+from stepwell_buffer.families import Families, allocates
+from stepwell_buffer.literals import expand_literals
+from stepwell_buffer.liveness import carried, last_uses
+from stepwell_buffer.spares import Spares
+from stepwell_buffer.stack import stack_buffers
+from stepwell_mem.axioms import HOST
 
 Owned = dict[Value, Value]
 """The old buffers that a region must dispose of, each with whether it owns the memory."""
 
+Claims = frozenset[Value | int]
+"""Who may own one of the buffers that are handed on together: an old buffer that stays behind, or
+the one with this number among them."""
 
-def _is_buffer(value: Value) -> bool:
-    return isinstance(value.type, BufferType)
+
+class _Handover(NamedTuple):
+    """For each buffer that is handed on: whether it owns its memory, and who might."""
+
+    flags: list[Value]
+    claims: list[Claims]
 
 
-def _stack_buffers(function: Function, largest: int, total: int) -> set[Op]:
-    ops = list(function.body.walk())
-    leaving = [*function.body.yields, *(source for op in ops for source, _ in handovers(op))]
-    escaping = set(map(memory_of, leaving))
-    chosen = set()
-    for op in ops:
-        if op.axiom is alloc and None not in op.result.type.shape and op.result not in escaping:
-            size = math.prod(op.result.type.shape) * size_of(op.result.type.element)
-            if size <= min(largest, total):
-                chosen.add(op)
-                total -= size
-    return chosen
+def _joined(ours: Sequence[Claims], theirs: Sequence[Claims]) -> list[Claims]:
+    return [a | b for a, b in zip(ours, theirs, strict=True)]
+
+
+def _buffers(values: Iterable[Value]) -> list[Value]:
+    return list(filter(is_buffer, values))
+
+
+def _manages_memory(region: Region) -> bool:
+    return free in region.axioms or any(axiom in ALLOCATES for axiom in region.axioms)
+
+
+def _is_control(op: Op) -> bool:
+    return op.axiom is if_ or op.axiom in CARRIES
 
 
 class _Freer(Rewriter):
-    def __init__(self, function: Function, context: Context) -> None:
+    def __init__(self, function: Function, families: Families, context: Context) -> None:
         super().__init__(context.rules)
-        self.top = function.body
-        options = context.options
-        self.on_stack = _stack_buffers(function, options["max-stack-buffer"], options["max-stack"])
+        self.top, self.families = function.body, families
+        limits = context.options["max-stack-buffer"], context.options["max-stack"]
+        self.on_stack = stack_buffers(function, families, *limits)
+        made = [result for op in families.makers if allocates(op) for result in op.results]
+        self.managed = {families[buffer] for buffer in _buffers(made)}
+        self.owners: dict[Value, set[Value]] = {}
+        self.spares = Spares()
 
     def is_untouched(self, op: Op) -> bool:
-        makes = any(not region.axioms.isdisjoint((alloc, call)) for region in op.regions)
-        return not makes and super().is_untouched(op)
+        return not any(map(_manages_memory, op.regions)) and super().is_untouched(op)
 
     def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        """Spares stay outside: the tasks of a parallel loop, for one, cannot share them."""
+        if region is not self.top and not _manages_memory(region):
+            return super().inline(region, *args)
         self.bind(region.params, args)
-        values, flags = self._block(region, {})
+        handover = self._block(region, {}, Spares())
         if region is not self.top:
-            return values
-        owns = iter(flags)
-        return [self._own(value, next(owns)) if _is_buffer(value) else value for value in values]
+            return self.all(region.yields)
+        owns = iter(handover.flags)
+        return [self._own(v, next(owns)) if is_buffer(v) else v for v in self.all(region.yields)]
 
     def _own(self, buffer: Value, is_owned: Value) -> Value:
         return branch(is_owned, lambda: buffer, lambda: duplicate(buffer))[0]
 
-    def _block(self, region: Region, owned: Owned) -> tuple[Sequence[Value], list[Value]]:
-        """Copy the region. Returns its yields, and whether it owns each buffer among them."""
-        last = last_uses(region, memory_of)
-        self._release(owned, [buffer for buffer in owned if buffer not in last])
-        for at, op in enumerate(region.ops):
-            used = dict.fromkeys(memory_of(value) for value in op.uses if _is_buffer(value))
-            dying = [buffer for buffer in used if buffer in owned and last[buffer] == at]
-            active().location = op.location
-            flags = self._op(op, owned, dying)
-            made = [result for result in op.results if _is_buffer(result)]
-            owned.update(zip(made, flags, strict=False))
-            self._release(owned, dying + [buffer for buffer in made if buffer not in last])
-        return self.all(region.yields), self._hand_on(region.yields, owned)
+    def _owners_of(self, *values: Value) -> set[Value]:
+        """The old buffers that may own the memory of these values."""
+        known = (self.owners.get(memory_of(value), ()) for value in _buffers(values))
+        return {owner for owners in known for owner in owners}
 
-    def _op(self, op: Op, owned: Owned, dying: list[Value]) -> Sequence[Value]:
-        """Copy the op. Returns whether the region owns each buffer that it makes."""
-        passes_buffers = any(map(_is_buffer, op.results))
+    def _block(self, region: Region, owned: Owned, spares: Spares) -> _Handover:
+        """Copy the region's ops, and dispose of all that it owns."""
+        outer, self.spares = self.spares, spares
+        used = last_uses(region, memory_of)
+        needed: dict[Value, int] = {}
+
+        def keep_owners_alive(names: Iterable[Value]) -> None:
+            for name in names:
+                for owner in self._owners_of(name):
+                    needed[owner] = max(needed.get(owner, -1), used.get(memory_of(name), -1))
+
+        def dead_after(at: int) -> list[Value]:
+            return [buffer for buffer in owned if needed.get(buffer, -1) <= at]
+
+        keep_owners_alive(_buffers((*region.params, *region.captures)))
+        self._release(owned, dead_after(-1))
+        for at, op in enumerate(region.ops):
+            active().location = op.location
+            self._op(op, owned, dead_after(at))
+            keep_owners_alive(_buffers(op.results))
+            self._release(owned, dead_after(at))
+        handover = self._hand_on(region.yields, owned)
+        self.spares = outer
+        return handover
+
+    def _op(self, op: Op, owned: Owned, dying: list[Value]) -> None:
+        made = _buffers(op.results)
+        if op.axiom is free and self._is_ours_to_free(op):
+            return  # it still counts as a use, so the release comes right here if it was the last
         if op in self.on_stack:
             self.bind(op.results, self.clone(op, stack=True))
-            return []
-        if passes_buffers and op.axiom is if_:
-            return self._branch(op, owned, dying)
-        if passes_buffers and op.axiom in CARRIES:
-            return self._loop(op, owned, dying)
-        self.visit(op)
-        allocates = op.axiom is call or (op.axiom is alloc and not op.attrs.get("stack"))
-        return [boolean(True)] * len(op.results) if allocates else []
+        elif _is_control(op) and (made or self._carries_spares(op)):
+            (self._branch if op.axiom is if_ else self._loop)(op, owned, dying)
+        else:
+            self._copy(op)
+            for buffer in made:
+                if allocates(op):
+                    owned[buffer] = boolean(True)
+                self.owners[buffer] = {buffer} if allocates(op) else self._owners_of(*op.uses)
 
-    def _branch(self, op: Op, owned: Owned, dying: list[Value]) -> Sequence[Value]:
+    def _copy(self, op: Op) -> None:
+        if op in self.spares:
+            self.bind(op.results, [self.spares.take(op, self.all(op.operands))])
+        elif op.axiom is call and op.attrs.get("pure") and _buffers((*op.operands, *op.results)):
+            self.bind(op.results, self.clone(op, pure=False))  # the callee may now make a copy
+        else:
+            self.visit(op)
+
+    def _is_ours_to_free(self, op: Op) -> bool:
+        memory = memory_of(op.operands[0])
+        if memory.op is None or memory.made_by(constant):
+            cause = "buffer.free: a parameter or a constant is borrowed, and cannot be freed"
+            raise IRError(cause, op.location)
+        return self.families[memory] in self.managed
+
+    def _sites(self, op: Op) -> Iterator[Op]:
+        """The heap allocations that only branches and loops separate from this op."""
+        if op.axiom is alloc and op not in self.on_stack and allocates(op):
+            if op.result.type.space == HOST:
+                yield op
+        elif _is_control(op):
+            inside = (region.ops for region in op.regions if alloc in region.axioms)
+            yield from (site for ops in inside for inner in ops for site in self._sites(inner))
+
+    def _carries_spares(self, op: Op) -> bool:
+        return any(op.axiom is not if_ or site in self.spares for site in self._sites(op))
+
+    def _sites_for(self, buffer: Value) -> list[Op]:
+        """The allocations that could reuse this buffer: its own, or else those of its family."""
+        if buffer.op in self.spares:
+            return [buffer.op]
+        family, alike = (
+            self.families[buffer],
+            [s for s in self.spares if s.result.type is buffer.type],
+        )
+        return [site for site in alike if self.families[site.result] is family]
+
+    def _sites_through(self, op: Op, given: Owned) -> list[Op]:
+        """The allocations whose spares a branch or a loop may take or fill."""
+        refilled = (site for buffer in given for site in self._sites_for(buffer))
+        return [
+            site for site in dict.fromkeys([*self._sites(op), *refilled]) if site in self.spares
+        ]
+
+    def _branch(self, op: Op, owned: Owned, dying: list[Value]) -> None:
         given = {buffer: owned.pop(buffer) for buffer in dying}
-        self._lend(op, owned)
+        sites = self._sites_through(op, given)
+        claims: list[Claims] = [frozenset()] * len(_buffers(op.results))
 
         def side(region: Region) -> list[Value]:
-            values, flags = self._block(region, dict(given))
-            return [*values, *flags]
+            spares = Spares.unpacked(sites, self.spares.packed(sites))
+            handover = self._block(region, dict(given), spares)
+            claims[:] = _joined(claims, handover.claims)
+            return [*self.all(region.yields), *handover.flags, *spares.packed(sites)]
 
         then, otherwise = op.regions
         results = branch(self[op.operands[0]], lambda: side(then), lambda: side(otherwise))
-        self.bind(op.results, results[: len(op.results)])
-        return results[len(op.results) :]
+        self.spares |= self._receive(op.results, results, claims, sites, owned)
 
-    def _loop(self, op: Op, owned: Owned, dying: list[Value]) -> Sequence[Value]:
-        (region,) = op.regions
-        seen_inside = set(map(memory_of, region.captures))
-        initial = [memory_of(value) for value in carried(op, op.operands) if _is_buffer(value)]
-        movable = [b for b in dying if b not in seen_inside and initial.count(b) == 1]
-        flags = self._hand_on(initial, {buffer: owned.pop(buffer) for buffer in movable})
-        self._lend(op, owned)
+    def _loop(self, op: Op, owned: Owned, dying: list[Value]) -> None:
+        (region,), initial = op.regions, carried(op, op.operands)
+        leading = op.operands[: len(op.operands) - len(initial)]
+        seen_inside = self._owners_of(*region.captures, *leading)
+        moved = {buffer: owned.pop(buffer) for buffer in dying if buffer not in seen_inside}
+        outermost = [site for site in self._sites(op) if site not in self.spares]
+        self.spares |= Spares.none_for(outermost)
+        sites = self._sites_through(op, moved)
+        flags, first = self._hand_on(initial, moved)
+        operands = [*self.all(op.operands), *flags, *self.spares.packed(sites)]
+        claims = [each | {number} for number, each in enumerate(first)]
 
         def trip(*args: Value) -> list[Value]:
-            count = len(region.params)
-            self.bind(region.params, args[:count])
-            buffers = filter(_is_buffer, region.params)
-            values, next_flags = self._block(region, dict(zip(buffers, args[count:], strict=True)))
-            return [*values, *next_flags]
+            own: Owned = {}
+            spares = self._receive(region.params, args, claims, sites, own)
+            handover = self._block(region, own, spares)
+            claims[:] = _joined(claims, handover.claims)
+            return [*self.all(region.yields), *handover.flags, *spares.packed(sites)]
 
-        body = Body([*self.converted(region.params), *[BOOL] * len(flags)], trip)
-        results = op.axiom.emit(*self.all(op.operands), *flags, regions=[body], **op.attrs)
-        self.bind(op.results, results[: len(op.results)])
-        return results[len(op.results) :]
+        body = Body(types_of([*region.params, *operands[len(op.operands) :]]), trip)
+        while True:  # a trip may lend a buffer to the next, which must then be built knowing that
+            assumed, draft = list(claims), active().draft(op.axiom, operands, op.attrs, [body])
+            if claims == assumed:
+                break
+        self.spares |= self._receive(op.results, active().place(draft), claims, sites, owned)
+        self.spares.free(outermost)
 
-    def _lend(self, op: Op, owned: Owned) -> None:
-        """A buffer that stays in use under a second name lasts to the end of the call."""
-        for inner in op.walk():
-            for source, _ in handovers(inner):
-                owned.pop(memory_of(source), None)
+    def _hand_on(self, values: Sequence[Value], owned: Owned) -> _Handover:
+        """Give each owned block to the first of the values that lies in it, or else release it."""
+        buffers = _buffers(values)
+        owners = [self._owners_of(buffer) for buffer in buffers]
+        flags = [boolean(False) for _ in buffers]
+        claims: list[Claims] = [frozenset(each - owned.keys()) for each in owners]
+        for owner in list(owned):
+            sharers = [at for at, each in enumerate(owners) if owner in each]
+            heirs = [at for at in sharers if memory_of(buffers[at]) is owner][:1] or sharers
+            for at in heirs:
+                is_heir = owned[owner] & self._lies_in(buffers[at], owner)
+                flags[at] |= is_heir
+                owned[owner] = (
+                    boolean(False) if is_heir is owned[owner] else owned[owner] & ~is_heir
+                )
+            for at in sharers:
+                claims[at] |= frozenset(heirs)
+        self._release(owned, list(owned))
+        return _Handover(flags, claims)
 
-    def _hand_on(self, values: Sequence[Value], owned: Owned) -> list[Value]:
-        buffers = [memory_of(value) for value in values if _is_buffer(value)]
-        flags = [owned.get(buffer) if buffers.count(buffer) == 1 else None for buffer in buffers]
-        return [boolean(False) if flag is None else flag for flag in flags]
+    def _lies_in(self, buffer: Value, owner: Value) -> Value:
+        if memory_of(buffer) is owner or buffer.type.pointer is not owner.type.pointer:
+            return boolean(memory_of(buffer) is owner)
+        return shares_memory(self[buffer], self[owner])
+
+    def _receive(
+        self,
+        old: Sequence[Value],
+        new: Sequence[Value],
+        claims: Sequence[Claims],
+        sites: Sequence[Op],
+        owned: Owned,
+    ) -> Spares:
+        """Take over the values that were handed on, then their flags, then the spares."""
+        self.bind(old, new[: len(old)])
+        buffers, rest = _buffers(old), new[len(old) :]
+        for number, (buffer, flag, each) in enumerate(zip(buffers, rest, claims, strict=False)):
+            self.owners[buffer] = {buffers[c] if isinstance(c, int) else c for c in each}
+            if number in each:
+                owned[buffer] = flag
+        return Spares.unpacked(sites, rest[len(buffers) :])
 
     def _release(self, owned: Owned, buffers: Sequence[Value]) -> None:
         for buffer in buffers:
-            if buffer in owned:
-                branch(owned.pop(buffer), partial(free.emit, self[buffer]))
+            if (is_owned := owned.pop(buffer)).constant is not False:
+                self.spares.keep_or_free(self[buffer], is_owned, self._sites_for(buffer))
 
 
 def _run(function: Function, context: Context) -> Function:
-    if free in function.body.axioms:
-        return function  # it manages its own memory
-    return _Freer(function, context).function(function)
+    gives_buffers = any(map(is_buffer, function.body.yields))
+    if not (gives_buffers or _manages_memory(function.body)):
+        return function
+    function = expand_literals(function)
+    families = Families(function)
+    if not (families.makers or _buffers(function.body.params)):
+        return function  # its calls pass only scalars
+    return _Freer(function, families, context).function(function)
 
 
 FREE = Phase(
     "buffer.free",
-    "Release each temporary after its last use, and put small ones on the stack.",
+    "Release each temporary after its last use, reuse those of loops, and stack small ones.",
     _run,
     after=["tensor.lower_to_mem", "schedule.expand"],
     always=True,  # a function that only returns its parameter holds no buffer op
-    options={"max-stack-buffer": 16 << 10, "max-stack": 128 << 10},
+    options={"max-stack-buffer": 16 << 10, "max-stack": 64 << 10},
 )

@@ -1,57 +1,103 @@
-"""Turn each buffer into a pointer, followed by its run-time extents."""
+"""Turn each buffer into a pointer to its memory, followed by its run-time extents.
+
+A strided buffer adds its run-time strides, then the offset of its first element.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell import Context, Function, Op, Phase, Replacement, Rewriter, Type, Value, rule
+from stepwell import (
+    Context,
+    Function,
+    Op,
+    Phase,
+    Region,
+    Replacement,
+    Rewriter,
+    Shape,
+    Type,
+    Value,
+    rule,
+)
 from stepwell.ir import without_tokens
-from stepwell.structure import check
-from stepwell_affine.algebra import linearize, product
+from stepwell.structure import call, check
+from stepwell_affine.algebra import product
 from stepwell_affine.axioms import INDEX, index, to_int
+from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import GREATEST, at_most
 from stepwell_arith.axioms import overflows
 from stepwell_buffer import axioms as buffer
-from stepwell_buffer.axioms import BufferType
+from stepwell_buffer.axioms import BufferType, dense_strides, flat_array, is_buffer, position
+from stepwell_buffer.literals import LITERALS, expand_literals
 from stepwell_mem import axioms as mem
 
 
 class ToPointers(Rewriter):
-    """Other plugins' rules for this phase get their operands from `pointer` and `extents`."""
+    """Other plugins' rules for this phase take old buffers apart with `pointer`, `element`,
+    `extents` and `strides`, and give a dense buffer as `with_extents` does."""
 
     def convert(self, type: Type) -> Sequence[Type]:
         if not isinstance(type, BufferType):
             return (type,)
-        return (mem.PointerType(type.element), *[INDEX] * type.shape.count(None))
+        layout = type.shape if type.is_dense else (*type.shape, *type.strides, None)
+        return (type.pointer, *[INDEX] * layout.count(None))
+
+    def is_untouched(self, op: Op) -> bool:
+        calls = [region for region in op.regions if call in region.axioms]
+        return super().is_untouched(op) and not any(map(_holds_buffers, calls))
+
+    def memory(self, old: Value) -> Value:
+        """The start of the allocation."""
+        return self.all([old])[0]
+
+    def offset(self, old: Value) -> Value:
+        return index(0) if old.type.is_dense else self.all([old])[-1]
 
     def pointer(self, old: Value, position: Value | None = None) -> Value:
-        start = self.all([old])[0]
-        return start if position is None else mem.lea(start, to_int(position))
+        """The address of the buffer's first element, or of one at a position from there."""
+        if not old.type.is_dense:
+            position = self.offset(old) + (0 if position is None else position)
+        return self.memory(old) if position is None else mem.lea(self.memory(old), to_int(position))
 
     def extents(self, old: Value) -> list[Value]:
-        unknown = iter(self.all([old])[1:])
-        return [next(unknown) if n is None else index(n) for n in old.type.shape]
+        return _completed(old.type.shape, self.all([old])[1:])
+
+    def strides(self, old: Value) -> list[Value]:
+        if old.type.is_dense:
+            return dense_strides(self.extents(old))
+        return _completed(old.type.strides, self.all([old])[1 + old.type.shape.count(None) :])
 
     def element(self, old: Value, coordinates: Sequence[Value]) -> Value:
-        return self.pointer(old, linearize(self.all(coordinates), self.extents(old)))
+        """The address of the element at these new coordinates."""
+        return self.pointer(old, position(old, coordinates, self.extents, self.strides))
 
 
-def _with_extents(pointer: Value, type: BufferType, extents: Sequence[Value]) -> list[Value]:
-    return [pointer, *(e for e, n in zip(extents, type.shape, strict=True) if n is None)]
+def _completed(constants: Shape, others: Sequence[Value]) -> list[Value]:
+    unknown = iter(others)
+    return [next(unknown) if n is None else index(n) for n in constants]
+
+
+def _unknown(constants: Shape, values: Sequence[Value]) -> list[Value]:
+    return [value for value, n in zip(values, constants, strict=True) if n is None]
+
+
+def with_extents(pointer: Value, type: BufferType, extents: Sequence[Value]) -> list[Value]:
+    """What stands for a dense buffer."""
+    return [pointer, *_unknown(type.shape, extents)]
 
 
 @rule(buffer.alloc)
 def lower_alloc(new: ToPointers, op: Op) -> Replacement:
     type, extents = op.result.type, new.all(op.operands)
     if op.attrs.get("stack"):
-        slot = mem.slot(type=mem.PointerType(type.element, (math.prod(type.shape),)))
-        return mem.lea(slot, to_int(index(0)))
+        return mem.lea(mem.slot(type=flat_array(type)), to_int(index(0)))
     if not at_most(product(op.operands), GREATEST):
         _check_size(extents)
-    pointer = mem.alloc(to_int(index(product(extents))), type=mem.PointerType(type.element))
-    return _with_extents(pointer, type, extents)
+    return with_extents(
+        mem.alloc(to_int(index(product(extents))), type=type.pointer), type, extents
+    )
 
 
 def _check_size(extents: Sequence[Value]) -> None:
@@ -62,19 +108,31 @@ def _check_size(extents: Sequence[Value]) -> None:
         count *= extent
 
 
-@rule(buffer.constant)
+@rule(buffer.constant, buffer.absent)
 def lower_constant(new: ToPointers, op: Op) -> Replacement:
-    return mem.constant(values=op.attrs["data"], type=mem.PointerType(op.result.type.element))
+    type = op.result.type
+    pointer = mem.constant(values=op.attrs.get("data", ()), type=type.pointer)
+    return with_extents(pointer, type, [index(0)] * len(type.shape))
 
 
 @rule(buffer.free)
 def lower_free(new: ToPointers, op: Op) -> Replacement:
-    return mem.free.emit(new.pointer(op.operands[0]))
+    return mem.free.emit(new.memory(op.operands[0]))
+
+
+@rule(buffer.shares_memory)
+def lower_shares_memory(new: ToPointers, op: Op) -> Replacement:
+    return mem.same(*map(new.memory, op.operands))
 
 
 @rule(buffer.view)
 def lower_view(new: ToPointers, op: Op) -> Replacement:
-    return _with_extents(new.pointer(op.operands[0]), op.result.type, new.all(op.operands[1:]))
+    source, type, layout = op.operands[0], op.result.type, new.all(op.operands[1:])
+    rank = len(type.shape)
+    parts = with_extents(new.memory(source), type, layout[len(layout) - rank :])
+    if type.is_dense:
+        return parts
+    return [*parts, *_unknown(type.strides, layout[1 : 1 + rank]), new.offset(source) + layout[0]]
 
 
 @rule(buffer.dim)
@@ -82,14 +140,20 @@ def lower_dim(new: ToPointers, op: Op) -> Replacement:
     return new.extents(op.operands[0])[int(op.attrs["axis"])]
 
 
+@rule(buffer.stride)
+def lower_stride(new: ToPointers, op: Op) -> Replacement:
+    return new.strides(op.operands[0])[int(op.attrs["axis"])]
+
+
 @rule(buffer.read)
 def lower_read(new: ToPointers, op: Op) -> Replacement:
-    return mem.load(new.element(op.operands[0], op.operands[1:]), type=op.result.type)
+    return mem.load(new.element(op.operands[0], new.all(op.operands[1:])), type=op.result.type)
 
 
 @rule(buffer.write)
 def lower_write(new: ToPointers, op: Op) -> Replacement:
-    return mem.store.emit(new.element(op.operands[0], op.operands[2:]), new[op.operands[1]])
+    value, *at = new.all(op.operands[1:])
+    return mem.store.emit(new.element(op.operands[0], at), value)
 
 
 @rule(buffer.load)
@@ -106,16 +170,43 @@ def lower_store(new: ToPointers, op: Op) -> Replacement:
 
 @rule(buffer.copy)
 def lower_copy(new: ToPointers, op: Op) -> Replacement:
-    count = to_int(index(product(new.extents(op.operands[0]))))
-    return mem.memcpy.emit(*map(new.pointer, op.operands), count)
+    """A memcpy of the last axes, as far as they are dense in both buffers, in loops over the rest."""
+    extents = new.extents(op.operands[0])
+    dense = dense_strides(extents)
+    strides = [new.strides(side) for side in op.operands if not side.type.is_dense]
+    scattered = [axis for each in strides for axis, n in enumerate(each) if n is not dense[axis]]
+    depth = max(scattered, default=-1) + 1
+
+    def nest(*at: Value) -> None:
+        if len(at) < depth:
+            for_range(0, extents[len(at)], lambda i: nest(*at, i))
+            return
+        first = [*at, *[index(0)] * (len(extents) - depth)]
+        target, source = (new.element(side, first) for side in op.operands)
+        if depth == len(extents):
+            mem.store.emit(target, mem.load(source, type=source.type.element))
+        else:
+            mem.memcpy.emit(target, source, to_int(index(product(extents[depth:]))))
+
+    nest()
+    return ()
+
+
+def _holds_buffers(region: Region) -> bool:
+    results = (result for op in region.walk() for result in op.results)
+    return any(map(is_buffer, region.params)) or any(map(is_buffer, results))
 
 
 def _run(function: Function, context: Context) -> Function:
+    has_rules = any(not function.body.axioms.isdisjoint(each.axioms) for each in context.rules)
+    if not (has_rules or _holds_buffers(function.body)):
+        return function
+    function = expand_literals(function)
     boundary = {"takes": function.body.params, "gives": function.body.yields}
     recorded: dict[str, Any] = {}
     for name, values in boundary.items():
         found = [value.type.port for value in without_tokens(values)]
-        if any(isinstance(value.type, BufferType) for value in values) and None not in found:
+        if any(map(is_buffer, values)) and None not in found:
             recorded[name] = tuple(map(tuple, found))
     return ToPointers(context.rules).function(function, **recorded)
 
@@ -125,7 +216,9 @@ RULES = [
     lower_constant,
     lower_free,
     lower_view,
+    lower_shares_memory,
     lower_dim,
+    lower_stride,
     lower_read,
     lower_write,
     lower_load,
@@ -138,6 +231,6 @@ LOWER_PTR = Phase(
     _run,
     RULES,
     after=["buffer.free"],
-    removes=[axiom.name for each in RULES for axiom in each.axioms],
+    removes=[axiom.name for each in (*RULES, *LITERALS) for axiom in each.axioms],
     always=True,
 )
