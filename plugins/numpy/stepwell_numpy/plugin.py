@@ -3,7 +3,7 @@ from types import ModuleType
 from typing import Any
 
 from stepwell import hookimpl
-from stepwell_numpy import creation, products, python_builtins, reductions, table  # noqa: F401
+from stepwell_numpy import creation, products, python_builtins, reductions, table, variance  # noqa: F401
 
 
 @hookimpl

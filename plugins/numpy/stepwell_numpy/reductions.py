@@ -19,7 +19,6 @@ from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.kernels import KERNELS, is_nan
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import as_array, axes_of, axis_of, reading
-from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import constant_flag, scalar_of
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
@@ -141,11 +140,11 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return reduce(np.add, ufuncs.apply(np.not_equal, a, False), axis, keepdims=keepdims)
 
 
-def _divided(total: Value, divisor: Value) -> Value:
+def divided(total: Value, divisor: Value) -> Value:
     return convert(convert(total, F64) / divisor, total.type)
 
 
-def _float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
+def float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
     wanted = _result_dtype(function, array, dtype)
     if wanted.kind != "f":
         refuse(f"np.{function.__name__} with dtype {wanted} is not supported")
@@ -156,38 +155,12 @@ def _float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DTyp
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     reduction = Reduction(a, axis, keepdims)
     wanted, count = (
-        _float_dtype(np.mean, reduction.array, dtype),
+        float_dtype(np.mean, reduction.array, dtype),
         convert(to_int(reduction.count), F64),
     )
     return reduction.fold(
-        np.add, reduction.reading(wanted), wanted, partial(_divided, divisor=count)
+        np.add, reduction.reading(wanted), wanted, partial(divided, divisor=count)
     )
-
-
-@implements(np.var, method="var")
-def var(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Any:
-    reduction = Reduction(a, axis, keepdims)
-    array, wanted = reduction.array, _float_dtype(np.var, reduction.array, dtype)
-    working = np.result_type(array.dtype, wanted)
-    freedom = convert(to_int(reduction.count), F64) - as_float(ddof)
-    finish = partial(_divided, divisor=arith.maximum(freedom, arith.constant(0, F64)))
-    centre = reading(mean(array, axis, dtype, keepdims=axis is not None), working, array.extents)
-    read = reduction.reading(working)
-
-    def square(at: Point) -> Value:
-        deviation = read(at) - centre(at)
-        return convert(deviation * deviation, memory.type_of(wanted))
-
-    return reduction.fold(np.add, square, wanted, finish)
-
-
-@implements(np.std, method="std")
-def std(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Any:
-    return ufuncs.apply(np.sqrt, var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
