@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from stepwell import CompileError, Op, rule
+from stepwell import CompileError, Op, Region, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
+from stepwell_arith.types import lanes_of
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
 
@@ -50,9 +51,16 @@ def emit_loop(out: Emitter, op: Op) -> Any:
         f"[{out[following]}, %{out.block}]"
         for param, first, following in zip(params, real(op.operands), yields, strict=True)
     ]
-    out.do(f"br i1 {out[again]}, label %{head}, label %{done}")
+    hint = f", !llvm.loop {out.as_it_stands()}" if _is_scheduled(region) else ""
+    out.do(f"br i1 {out[again]}, label %{head}, label %{done}{hint}")
     out.begin(done)
     return [out[value] for value in yields]
+
+
+def _is_scheduled(body: Region) -> bool:
+    """Unrolling a vector loop or an outer loop further would only cost compile time."""
+    has_vectors = (lanes_of(value.type) for op in body.walk() for value in op.operands)
+    return not body.axioms.isdisjoint((loop, spawn)) or any(has_vectors)
 
 
 @rule(call)

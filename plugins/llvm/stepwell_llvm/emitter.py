@@ -195,6 +195,12 @@ class Emitter:
         self.lines.append(f"  {name} = {instruction}")
         return name
 
+    def as_it_stands(self) -> str:
+        """Metadata for a loop that LLVM must not unroll."""
+        name = self.fresh("!")
+        self.globals[name] = f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.disable"}}}}'
+        return name
+
     def begin(self, block: str) -> None:
         self.block = block
         self.lines.append(block + ":")

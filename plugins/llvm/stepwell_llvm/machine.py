@@ -6,7 +6,8 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,14 +63,30 @@ class Machine:
         return module
 
     def assembly(self, text: str) -> str:
-        with _LOCK:
+        with _LOCK, _keeping_selects(self.triple):
             return str(self._tuned.emit_assembly(self.optimized(text)))
 
     def object_code(self, text: str, optimize: bool = True) -> bytes:
-        with _LOCK:
+        with _LOCK, _keeping_selects(self.triple):
             if optimize:
                 return bytes(self._tuned.emit_object(self.optimized(text)))
             return bytes(self._quick.emit_object(self._parse(text)))
+
+
+@contextmanager
+def _keeping_selects(triple: str) -> Iterator[None]:
+    """x86 turns selects on a loop's critical path into branches, which data then mispredicts.
+
+    The option is the process's, so it is put back for other users of llvmlite.
+    """
+    if not triple.startswith("x86"):
+        yield
+        return
+    llvm.set_option("stepwell", "-x86-cmov-converter=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("stepwell", "-x86-cmov-converter=true")
 
 
 @functools.cache

@@ -42,7 +42,17 @@ JOB, OPEN, INSIDE = 1 << 32, 1 << 31, (1 << 31) - 1
 CURSOR, END, ASLEEP, BELL = 0, WORD, CACHE_LINE, CACHE_LINE + WORD
 
 SPINS_BEFORE_SLEEP = 10_000  # a pause takes 20 to 40 ns
-SPINS_BEFORE_YIELD = 2_000
+SPINS_PER_YIELD = 256
+
+
+def _spin(spins: Value) -> Value:
+    """Wait a moment. Yielding now and then lets a thread that shares this core get on."""
+    branch(
+        (spins % SPINS_PER_YIELD).ne(SPINS_PER_YIELD - 1),
+        machine.pause.emit,
+        lambda: do("sched_yield"),
+    )
+    return spins + 1
 
 
 class Pool:
@@ -95,7 +105,7 @@ class Pool:
             each_below(team, self._wake, start=1)
             do("stepwell_work", 0)
             atomic("and", self.state, ~OPEN)
-            while_(lambda _: (read(self.state, atomic=True) & INSIDE).ne(0), self._wait, 0)
+            while_(lambda _: (read(self.state, atomic=True) & INSIDE).ne(0), _spin, 0)
             status = read(self.status)
             write(self.busy, 0, release=True)
             return status
@@ -115,10 +125,6 @@ class Pool:
 
         seat = self.seat(thread)
         when(read(seat + ASLEEP, atomic=True).ne(0), ring)
-
-    def _wait(self, spins: Value) -> Value:
-        branch(spins < SPINS_BEFORE_YIELD, machine.pause.emit, lambda: do("sched_yield"))
-        return spins + 1
 
     def work(self, thread: Value) -> None:
         task, call, args, team = map(read, (self.task, self.call, self.args, self.team))
@@ -155,13 +161,14 @@ class Pool:
         def is_new(state: Value, done: Value) -> Value:
             return (state & OPEN).ne(0) & (state & -JOB).ne(done)
 
-        def sleep(done: Value) -> None:
+        def sleep(done: Value) -> int:
             atomic("xchg", seat + ASLEEP, 1)
             # A job may have come before its caller could see the flag. If the caller has cleared
             # the flag all the same, it rings, and the ring must be heard.
             missed = is_new(read(self.state, atomic=True), done)
             woke = either(missed, lambda: atomic("xchg", seat + ASLEEP, 0), lambda: 0)
             when(woke.eq(0), lambda: do("PyThread_acquire_lock", read(seat + BELL), 1))
+            return 0
 
         def poll(done: Value, spins: Value) -> list[Value]:
             def help_out() -> Value:
@@ -174,9 +181,10 @@ class Pool:
                 return [either(before.eq(state), help_out, lambda: done), word(0)]
 
             def idle() -> list[Value]:
-                is_tired = spins >= SPINS_BEFORE_SLEEP
-                branch(is_tired, lambda: sleep(done), machine.pause.emit)
-                return [done, where(is_tired, word(0), spins + 1)]
+                return [
+                    done,
+                    either(spins >= SPINS_BEFORE_SLEEP, lambda: sleep(done), lambda: _spin(spins)),
+                ]
 
             state = read(self.state, atomic=True)
             return [boolean(True), *branch(is_new(state, done), join, idle)]
