@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from stepwell import Op, Target, Value
+from stepwell_affine.algebra import ceildiv
 from stepwell_affine.axioms import INDEX, floordiv, min_, rem
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
@@ -104,11 +105,11 @@ def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
     for op in [kernel.op] if ops is None else ops:
         if op.regions:
             inner = work(kernel, op.regions[0].ops)
-            extents = [form(extent) for extent in loops_of(op).values()]
+            for extent in loops_of(op).values():
+                inner *= _known_bound(kernel, form(extent))
             if op.axiom is for_:
-                extents = [form(op.operands[1]) - form(op.operands[0])]
-            for extent in extents:
-                inner *= _known_bound(kernel, extent)
+                span = _known_bound(kernel, form(op.operands[1]) - form(op.operands[0]))
+                inner *= form(ceildiv(span, op.attrs.get("step", 1)))
             total += inner
         else:
             sizes = [size_of(v.type) for v in (*op.results, *op.operands) if is_scalar(v.type)]

@@ -83,13 +83,14 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
 
             for_each(grid, add)
 
-        first, stop = chunk * size, minimum((chunk + 1) * size, length)
+        first = chunk * size
+        steps = minimum(size, length - first)
         if not by_rows:
-            for_each(grid, lambda *at: put(chunk, at, parts.part(at, first, stop - first)))
+            for_each(grid, lambda *at: put(chunk, at, parts.part(at, first, steps)))
             return
         rows = max(_ELEMENTS_AT_ONCE // costs.guess(row), _ROWS_AT_ONCE)
         for_each(grid, lambda *point: put(chunk, point, parts.initial))
-        for_range(first, stop, lambda at: add_rows(at, minimum(rows, stop - at)), step=rows)
+        for_range(0, steps, lambda at: add_rows(first + at, minimum(rows, steps - at)), step=rows)
 
     def total(point: Sequence[Value]) -> Sequence[Value]:
         def step(chunk: Value, *so_far: Value) -> Sequence[Value]:

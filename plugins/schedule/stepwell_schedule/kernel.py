@@ -8,16 +8,14 @@ from typing import NamedTuple
 
 from stepwell import Op, Region, Value
 from stepwell.structure import if_
-from stepwell_affine.algebra import linearize
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import form
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
-from stepwell_buffer.axioms import map_, memory_of, read, write
+from stepwell_buffer.axioms import map_, memory_of, position, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
-from stepwell_buffer.shaped import extents_of
 
 _CONTROL = (if_, for_, reduce)
 
@@ -43,7 +41,8 @@ def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
 def is_leaf(op: Op) -> bool:
     """Whether the kernel only computes, reads and writes, so that it can be tiled."""
     return all(
-        inner.axiom in (read, write, *_CONTROL) or not (inner.effects or inner.regions)
+        inner.axiom in (read, write, *_CONTROL)
+        or not (inner.effects or inner.regions or inner.axiom is view)
         for region in op.regions
         for inner in region.walk()
     )
@@ -100,8 +99,7 @@ class Kernel:
 
     def address(self, access: Access) -> Form:
         if access.op not in self._addresses:
-            position = linearize(access.coordinates, extents_of(access.buffer))
-            self._addresses[access.op] = form(position)
+            self._addresses[access.op] = form(position(access.buffer, access.coordinates))
         return self._addresses[access.op]
 
     def slope(self, position: Form, loop: Value, lanes: int = 0) -> Form | None:

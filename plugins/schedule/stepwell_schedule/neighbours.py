@@ -64,7 +64,11 @@ class Neighbours(GroupRewriter):
         return groups
 
     def is_candidate(self, op: Op) -> bool:
-        return op.axiom is map_ and not op.attrs and self.kernel(op).is_leaf
+        if op.axiom is not map_ or op.attrs or not (kernel := self.kernel(op)).is_leaf:
+            return False
+        # Coordinates tell written elements apart only under one name whose rows cannot overlap.
+        names = {a.buffer for a in kernel.accesses if memory_of(a.buffer) in kernel.written}
+        return len(names) == len(kernel.written) and all(name.type.is_dense for name in names)
 
     def may_move(self, allocation: Op) -> bool:
         return not allocation.decisions

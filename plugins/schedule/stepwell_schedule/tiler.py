@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from stepwell import Op, Region, Rewriter, Rule, Target, Value, active
 from stepwell.structure import branch, if_
-from stepwell_affine.algebra import ceildiv, choose, linearize, minimum
+from stepwell_affine.algebra import ceildiv, choose, minimum
 from stepwell_affine.axioms import INDEX, Index, compare, index, to_int
 from stepwell_affine.loops import for_, for_range, reduce
 from stepwell_affine.ranges import at_most, form, interval
@@ -22,8 +22,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast, convert
 from stepwell_arith.types import I32, I64, VectorType, lanes_of, size_of, with_lanes
 from stepwell_arith.vectors import extract, iota, pack, shuffle
-from stepwell_buffer.axioms import load, memory_of, read, store, write
-from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.axioms import load, memory_of, position, read, store, write
 from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
 
 Carried = Sequence[Value]
@@ -185,8 +184,8 @@ class Tiler:
             self.values.update(self._unflatten(op.results, flat))
             return
         copies = [self._one(op, copy) for copy in range(self._copies(op.operands))]
-        for position, result in enumerate(op.results):
-            self.values[result] = [results[position] for results in copies]
+        for at, result in enumerate(op.results):
+            self.values[result] = [results[at] for results in copies]
 
     def _one(self, op: Op, copy: int) -> Sequence[Value]:
         operands = [self._copy(value, copy) for value in op.operands]
@@ -229,7 +228,7 @@ class Tiler:
 
     def _position(self, access: Access, copy: int) -> Value:
         first = [self._copy(value, copy) for value in access.coordinates]
-        return linearize(first, extents_of(access.buffer))
+        return position(access.buffer, first)
 
     def _real_lanes(self, access: Access, copy: int) -> Iterator[tuple[Value, list[Value]]]:
         """For each lane, whether it is real, and its coordinates: if it is not, the first's."""
