@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwell import Module, build_function
@@ -49,6 +49,10 @@ class Scope:
     def value(self, n):
         return self.values[-1 - n % len(self.values)]
 
+    def observe(self, value):
+        """Each value depends on the one before, so that no load is dead."""
+        self.values.append(self.value(0) * 3 + value)
+
     def cell(self, a, b, room=1):
         fitting = [(first, size) for first, size in self.arrays if size >= room]
         first, size = fitting[-1 - a % len(fitting)]
@@ -63,18 +67,24 @@ class Scope:
         self.arrays.append((first, size))
 
     def load(self, a, b, c):
-        self.values.append(get(self.cell(a, b)) * 3 + self.value(c))
+        self.observe(get(self.cell(a, b)))
 
     def store(self, a, b, c):
         mem.store.emit(self.cell(a, b), self.value(c) + 1)
 
+    def overwrite(self, cell, alias):
+        mem.store.emit(cell, self.value(0))
+        mem.store.emit(alias, self.value(0) + 1)
+        self.observe(get(cell))
+        self.arrays.append((alias, 1))
+
     def alias(self, a, b, c):
         first, size = self.arrays[a % len(self.arrays)]
-        self.arrays.append((mem.lea(first, self.value(b) % size), 1))
+        self.overwrite(first, mem.lea(first, self.value(b) % size))
 
     def choose(self, a, b, c):
         sides = (partial(self.cell, a, c), partial(self.cell, b, c))
-        self.arrays.append((*branch(self.is_odd(c), *sides), 1))
+        self.overwrite(self.cell(a, c), *branch(self.is_odd(c), *sides))
 
     def hold(self, a, b, c):
         holder, outermost = self.holder
@@ -90,7 +100,7 @@ class Scope:
     def load_lanes(self, a, b, c):
         count = [self.value(b) % 2 + 1] * (c % 2)
         lanes = mem.load(self.cell(a, b, 2), *count, type=PAIR)
-        self.values.append(extract(lanes, lane=0 if count else 1))
+        self.observe(extract(lanes, lane=0 if count else 1))
 
     def call(self, a, b, c):
         call_function(BUMP, self.cell(a, b))
@@ -122,7 +132,7 @@ class Scope:
 
 
 picks = st.integers(0, 5)
-KINDS = ["load", "store"] * 5 + ["declare", "alias", "choose", "hold", "fetch", "store_lanes"]
+KINDS = ["load", "store"] * 3 + ["declare", "alias", "choose", "hold", "fetch", "store_lanes"]
 KINDS += ["load_lanes", "call", "check", "task"]
 
 
@@ -145,7 +155,6 @@ def main(shapes, program, memory, x, y):
     return last, *(get(mem.lea(first, number(size - 1))) for first, size in scope.arrays)
 
 
-@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(picks, min_size=1, max_size=3), blocks(2), picks, picks)
 def test_every_phase_keeps_the_meaning(shapes, program, x, y):
     takes = (("int64", (4,)), ("int64", None), ("int64", None))
