@@ -175,8 +175,8 @@ class _Freer(Rewriter):
 
     def _sites_for(self, buffer: Value) -> list[Op]:
         """The allocations that could reuse this buffer: its own, or else those of its family."""
-        if buffer.op in self.spares:
-            return [buffer.op]
+        if (own := buffer.made_by(alloc)) and own in self.spares:
+            return [own]
         family, alike = (
             self.families[buffer],
             [s for s in self.spares if s.result.type is buffer.type],

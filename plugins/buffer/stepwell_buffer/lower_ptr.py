@@ -170,7 +170,7 @@ def lower_store(new: ToPointers, op: Op) -> Replacement:
 
 @rule(buffer.copy)
 def lower_copy(new: ToPointers, op: Op) -> Replacement:
-    """A memcpy of the last axes, as far as they are dense in both buffers, in loops over the rest."""
+    """A memcpy of the last axes that are dense in both buffers, in loops over the others."""
     extents = new.extents(op.operands[0])
     dense = dense_strides(extents)
     strides = [new.strides(side) for side in op.operands if not side.type.is_dense]

@@ -3,6 +3,8 @@ from stepwell_buffer import axioms
 from stepwell_buffer.free import FREE
 from stepwell_buffer.lower_ptr import LOWER_PTR
 
+REQUIRES = ["affine", "mem"]
+
 
 @hookimpl
 def stepwell_types() -> list[type[Type]]:
