@@ -18,7 +18,8 @@ from stepwell.verify import VERIFIES
 from stepwell_affine.axioms import INDEX, require_indices
 from stepwell_affine.loops import coordinate_bounds, grid
 from stepwell_affine.ranges import BOUNDS
-from stepwell_buffer.axioms import BufferType, alloc, coordinates
+from stepwell_arith.types import dtype_of
+from stepwell_buffer.axioms import BufferType, alloc, constant, coordinates
 from stepwell_buffer.shaped import (
     EXTENTS,
     ShapedType,
@@ -40,7 +41,7 @@ class TensorType(ShapedType):
 dim = define_dim("tensor.dim", TensorType)
 
 
-def _frozen(array: Array) -> Array:
+def frozen(array: Array) -> Array:
     """In the reference semantics only the caller's arrays are writeable."""
     array.flags.writeable = False
     return array
@@ -58,7 +59,20 @@ def empty(*extents: Type, type: Type) -> Type:
     return type
 
 
-empty.semantics(lambda *extents, type: _frozen(_allocated(extents, type)))
+empty.semantics(lambda *extents, type: frozen(_allocated(extents, type)))
+
+
+@axiom("tensor.literal", floats=True)
+def literal(*, data: tuple[Any, ...], type: Type) -> Type:
+    """Constant elements, in row-major order."""
+    tensor = require_shaped(type, TensorType)
+    constant.type_rule(data=data, type=BufferType(tensor.element, tensor.shape))
+    return tensor
+
+
+@literal.semantics
+def _(*, data: tuple[Any, ...], type: Any) -> Array:
+    return frozen(np.array(data, dtype_of(type.element)).reshape(type.shape))
 
 
 @axiom("tensor.generate", by_structure=True)
@@ -78,7 +92,7 @@ def _(*extents: int, regions: Sequence[Runnable], results: Sequence[ShapedType])
     for point in grid(extents):
         for array, element in zip(arrays, regions[0](*point), strict=True):
             array[point] = element
-    return unwrap([_frozen(array) for array in arrays])
+    return unwrap([frozen(array) for array in arrays])
 
 
 EXTENTS.implement(empty, generate)(lambda op: op.operands)
@@ -100,7 +114,9 @@ def _effects_of_change(op: Op) -> int:
 def set_(tensor: Type, value: Type, *coordinates: Type, in_place: bool = False) -> Type:
     """The tensor with one element replaced.
 
-    With `in_place`, a tensor that is the caller's array changes too, and must not be used again.
+    With `in_place`, a tensor that is an array of the Python caller changes too. A tensor that may
+    be one must not be used again, by this name or by one that it had before a branch or a loop.
+    Whether the result of a `call` is still the caller's array is unspecified.
     """
     element = require_coordinates(require_shaped(tensor, TensorType), coordinates)
     require(value is element, f"{tensor} cannot hold {value}")
@@ -134,7 +150,7 @@ def _changed(tensor: Array, changes: Sequence[tuple[Any, ...]], in_place: bool) 
     result = tensor if in_place and tensor.flags.writeable else tensor.copy()
     for change in changes:
         result[inside(result, change[1:])] = change[0]
-    return result if result is tensor else _frozen(result)
+    return result if result is tensor else frozen(result)
 
 
 EXTENTS.implement(set_, update)(lambda op: op.operands[0])

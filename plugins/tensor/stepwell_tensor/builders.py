@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from stepwell import Body, Op, Shape, Type, Value, active, types_of
 from stepwell.builder import Yields, as_values
 from stepwell_affine.axioms import INDEX, Index, index
-from stepwell_affine.loops import reduce_over
+from stepwell_affine.loops import for_range, reduce_over
 from stepwell_buffer.shaped import shape_of
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType
@@ -38,6 +39,13 @@ def splat(value: Value, extents: Sequence[Index]) -> Value:
     return generate(extents, lambda *_: value)[0]
 
 
+def reindex(
+    source: Value, extents: Sequence[Index], place: Callable[..., Sequence[Index]]
+) -> Value:
+    """A tensor whose element at each point is the source's at `place(*point)`."""
+    return generate(extents, lambda *point: source[place(*point)])[0]
+
+
 def update(
     target: Value,
     extents: Sequence[Index],
@@ -57,22 +65,40 @@ def update(
     return tensor.update.emit(target, *map(index, extents), regions=[body], **attrs)[0]
 
 
+def fold(
+    extents: Sequence[Index],
+    initial: Sequence[Value],
+    step: Callable[[Sequence[Value], Sequence[Value]], Yields],
+) -> Sequence[Value]:
+    """Loops over a grid in row-major order: `step(point, carried)` gives the next values."""
+
+    def nest(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if len(point) == len(extents):
+            return as_values(step(point, carried))
+        return for_range(0, extents[len(point)], lambda i, *rest: nest([*point, i], rest), carried)
+
+    return nest([], initial)
+
+
 def map_reduce(
     extents: Sequence[Index],
     reduced: Sequence[Index],
     initial: Sequence[Value],
     step: Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], Yields],
-    merge: Callable[..., Yields],
+    merge: Callable[..., Yields] | None,
     epilogue: Callable[..., Yields] = lambda *accumulators: accumulators,
 ) -> Sequence[Value]:
     """A reduction for each point of `extents`: tensors, or scalars if there are no such extents.
 
     `step(point, reduced_point, accumulators)` gives the next accumulators, `merge` is as for
-    `affine.reduce`, and `epilogue(*accumulators)` gives the elements of the results.
+    `affine.reduce`, and `epilogue(*accumulators)` gives the elements of the results. Without
+    `merge`, the reduction keeps its order.
     """
     rank = len(reduced)
 
     def elements(*point: Value) -> Yields:
+        if merge is None:
+            return epilogue(*fold(reduced, initial, partial(step, point)))
         stepper = lambda *args: step(point, args[:rank], args[rank:])  # noqa: E731
         return epilogue(*reduce_over(reduced, initial, stepper, merge))
 

@@ -20,17 +20,19 @@ from stepwell import (
     active,
     rule,
 )
-from stepwell_affine.axioms import INDEX, from_int
+from stepwell.structure import if_
+from stepwell_affine.axioms import INDEX, floordiv, from_int, rem
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce, reduce_extents
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import BOUNDS, form
 from stepwell_arith.axioms import LANEWISE
 from stepwell_buffer.kernels import dependences, is_long
-from stepwell_tensor.axioms import dim, generate, get, update
+from stepwell_tensor.axioms import dim, generate, get, is_tensor, update
 from stepwell_tensor.reading import KERNELS, tensors_consumed, tensors_used
 from stepwell_tensor.siblings import merge_siblings
 
 _DEEPEST = 40  # producers inside one another; `schedule.share` joins the kernels of a longer chain
+_GUESSED_EXTENT = 1000
 
 
 class _Site(NamedTuple):
@@ -44,11 +46,33 @@ class _Site(NamedTuple):
     loops: frozenset[Value]
     is_lookup: bool
     depth: int
+    arms: tuple[Region, ...] = ()
+    """The branches that it is in. Equal reads in different ones are computed separately."""
 
     @property
     def repeats(self) -> bool:
         """Whether an element may be read again and again."""
         return self.is_lookup or not self.loops <= frozenset().union(*self.varies)
+
+    def overlaps(self, extents: Sequence[Value]) -> bool:
+        """Whether it slides or tiles over a tensor, and so reads each element several times."""
+        atoms = (atom for at in self.coordinates for atom in at.atoms)
+        divides = any(atom.made_by(floordiv) or atom.made_by(rem) for atom in atoms)
+        if not divides and all(len(loops) < 2 for loops in self.varies):
+            return False
+        size = math.prod(_magnitude(form(extent)) for extent in extents)
+        return math.prod(map(_trips, self.loops)) > 2 * size
+
+
+def _magnitude(number: Form) -> int:
+    sizes = (abs(c) * _GUESSED_EXTENT ** len(atoms) for atoms, c in number.terms.items())
+    return int(max(sizes, default=0))
+
+
+def _trips(coordinate: Value) -> int:
+    known = BOUNDS.get(coordinate.op.axiom) if coordinate.op else None
+    upper = known(coordinate.op, coordinate).upper if known and coordinate.op else ()
+    return _magnitude(Form.of(upper[0]) + 1) if upper else _GUESSED_EXTENT
 
 
 class _Planner:
@@ -76,7 +100,6 @@ class _Planner:
                 continue
             if op.axiom in KERNELS or op.axiom is get:
                 self._record(op, _Site(at, (), (), frozenset(), False, 0))
-                self.pinned |= tensors_consumed(op)
             else:
                 self.pinned |= tensors_used(op)
                 for region in op.regions:
@@ -108,7 +131,7 @@ class _Planner:
         if _reduces(op):
             return len(sites) == 1 and self._is_epilogue(op, sites[0])
         extra = self.costs[op.result] - 1  # reading a stored element costs something too
-        if any(site.repeats for site in sites):
+        if any(site.repeats or site.overlaps(op.operands) for site in sites):
             return _cost(op.regions[0]) <= 1
         return extra * (len(sites) - 1) <= self.spare_cost
 
@@ -126,7 +149,9 @@ class _Planner:
         if op.axiom is not reduce and _reduces(op):
             self.reducing.add(site.root)
         params = op.regions[0].params if site.depth else ()
-        _Reads(self.sites, site, dependences(op), params).visit([op], site.loops, bool(site.depth))
+        reads = _Reads(self.sites, site, dependences(op), params)
+        reads.visit([op], site.loops, site.arms, bool(site.depth))
+        self.pinned |= reads.used_whole
 
 
 class _Reads:
@@ -140,16 +165,28 @@ class _Reads:
         self.sites, self.outer, self.depends = sites, outer, depends
         self.forms = dict(zip(params, outer.coordinates, strict=True))
         self.varies = dict(zip(params, outer.varies, strict=True))
+        self.used_whole: set[Value] = set()
 
-    def visit(self, ops: Sequence[Op], loops: frozenset[Value], is_inlined: bool = False) -> None:
+    def visit(
+        self,
+        ops: Sequence[Op],
+        loops: frozenset[Value],
+        arms: tuple[Region, ...],
+        is_inlined: bool = False,
+    ) -> None:
         for op in ops:
             if op.axiom is get:
-                self.record(op, loops)
+                self.record(op, loops, arms)
+            elif op.axiom is not dim:
+                self.used_whole.update(filter(is_tensor, op.operands))
             for region in op.regions:
                 own = () if is_inlined else (p for p in region.params if p.type is INDEX)
-                self.visit(region.ops, loops.union(own))
+                self.visit(
+                    region.ops, loops.union(own), (*arms, region) if op.axiom is if_ else arms
+                )
+                self.used_whole.update(filter(is_tensor, region.yields))
 
-    def record(self, op: Op, loops: frozenset[Value]) -> None:
+    def record(self, op: Op, loops: frozenset[Value], arms: tuple[Region, ...]) -> None:
         tensor, *indices = op.operands
         atoms = {atom for at in indices for atom in form(at).atoms if self.depends.get(atom)}
         computed = [atom for atom in atoms if not atom.is_param]
@@ -158,19 +195,28 @@ class _Reads:
             frozenset().union(*(self.varies.get(p, {p}) for p in self.depends.get(at, ())))
             for at in indices
         )
-        is_lookup = self.outer.is_lookup or any(map(_is_looked_up, computed))
-        site = _Site(self.outer.root, coordinates, varies, loops, is_lookup, self.outer.depth + 1)
+        is_lookup = self.outer.is_lookup or self._is_looked_up(computed)
+        site = _Site(
+            self.outer.root, coordinates, varies, loops, is_lookup, self.outer.depth + 1, arms
+        )
         # Atoms that the op computes hide the site's coordinates, which then count separately.
-        key = (site.root, coordinates, loops, self.outer.coordinates if computed else ())
+        key = (site.root, coordinates, loops, arms, self.outer.coordinates if computed else ())
         known = self.sites[tensor].setdefault(key, site)
         if known.depth < site.depth:
             self.sites[tensor][key] = site
 
-
-def _is_looked_up(at: Value) -> bool:
-    if at.op is None or at.is_param:
+    def _is_looked_up(self, indices: Sequence[Value]) -> bool:
+        """Whether any of these comes from data that varies inside the kernel."""
+        pending, seen = list(indices), set(indices)
+        while pending:
+            at = pending.pop()
+            if at.made_by(from_int):
+                return True
+            inputs = at.op.operands if at.op and not at.is_param else ()
+            fresh = {value for value in inputs if self.depends.get(value)} - seen
+            seen |= fresh
+            pending += fresh
         return False
-    return at.op.axiom is from_int or any(map(_is_looked_up, at.op.operands))
 
 
 def _reduces(op: Op) -> bool:
@@ -181,10 +227,12 @@ def _cost(region: Region) -> float:
     total = 0.0
     for op in region.ops:
         if op.axiom is reduce:
-            trips = math.prod(extent.constant or 1000 for extent in reduce_extents(op))
+            trips = math.prod(extent.constant or _GUESSED_EXTENT for extent in reduce_extents(op))
             total += trips * _cost(op.regions[0])
+        elif op.axiom is if_:
+            total += 1 + sum(map(_cost, op.regions))
         elif op.regions:
-            total += 1000
+            total += _GUESSED_EXTENT
         elif op.axiom.name in ("affine.floordiv", "affine.rem"):
             total += 4
         elif not op.results or op.result.type is not INDEX:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 from stepwell import (
     Body,
     ConfigError,
     Context,
     Function,
+    Module,
     Op,
     Phase,
     Region,
@@ -20,7 +23,7 @@ from stepwell import (
     rule,
 )
 from stepwell.errors import suggest
-from stepwell.structure import CARRIES, branch, if_
+from stepwell.structure import CARRIES, branch, call, if_
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
 from stepwell_buffer import axioms as buffer
@@ -30,9 +33,10 @@ from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
+from stepwell_tensor.calls import Callees
 from stepwell_tensor.overlap import clashing_reads
 from stepwell_tensor.reading import tensors_used
-from stepwell_tensor.storage import Storage
+from stepwell_tensor.storage import Extent, Storage
 
 POLICIES = ("in-place", "always-copy")
 
@@ -40,9 +44,11 @@ POLICIES = ("in-place", "always-copy")
 class ToBuffers(Rewriter):
     """While an op is visited, `spent` holds the tensors that nothing needs after it."""
 
-    def __init__(self, function: Function, context: Context) -> None:
+    def __init__(self, function: Function, context: Context, callees: Callees) -> None:
         super().__init__(context.rules)
-        self.storage = Storage(function)
+        self.top, self.callees = function.body, callees
+        self.is_called = function.name in callees.callers
+        self.storage = Storage(function, callees.writes)
         self.reuses_memory = context.options["policy"] == "in-place"
         self.spent: set[Value] = set()
         self.staged: dict[Op, Callable[[], Value]] = {}
@@ -55,8 +61,21 @@ class ToBuffers(Rewriter):
 
     def inline(self, region: Region, *args: Value) -> Sequence[Value]:
         self.bind(region.params, args)
-        self.block(region, set())
-        return self.all(region.yields)
+        own = self.block(region, set())
+        return self._returned(own) if region is self.top else self.all(region.yields)
+
+    def _returned(self, own: set[Value]) -> list[Value]:
+        """A function that calls this one may overwrite each result, so none may be shared.
+
+        For Python, `buffer.free` copies only what turns out to be borrowed.
+        """
+        free, results = own - self.storage.lent, []
+        for value in self.top.yields:
+            is_shared = is_tensor(value) and value not in free
+            must_copy = is_shared and (self.is_called or value.made_by(tensor.literal))
+            results.append(self.copy(value) if must_copy else self[value])
+            free.discard(value)
+        return results
 
     def block(self, region: Region, inherited: set[Value]) -> set[Value]:
         """Copy the ops. Returns the tensors that the region is free to give away at its end."""
@@ -65,7 +84,8 @@ class ToBuffers(Rewriter):
         for at, op in enumerate(region.ops):
             self.spent = {value for value in op.uses if value in own and last[value] == at}
             self.visit(op)
-            own.update(filter(is_tensor, op.results))
+            if op.axiom is not tensor.literal:
+                own.update(filter(is_tensor, op.results))
         self.spent = outer
         return own
 
@@ -121,14 +141,14 @@ class ToBuffers(Rewriter):
         viewed = list(new)
         for at, (before, after) in enumerate(zip(old, new, strict=True)):
             if is_tensor(before) and None in before.type.shape:
-                known = iter(self.storage.extents(before) or ())
+                known = iter(self.storage.extents.get(before) or ())
                 found = [next(known, None) if n is None else index(n) for n in before.type.shape]
                 if None not in found:
                     extents = [self._extent(each) for each in found]
                     viewed[at] = buffer.view(after, *extents, type=after.type)
         return viewed
 
-    def _extent(self, known: Value | tuple[Value, int] | None) -> Value:
+    def _extent(self, known: Extent | None) -> Value:
         assert known is not None
         if isinstance(known, tuple):
             return extents_of(self[known[0]])[known[1]]
@@ -166,6 +186,25 @@ class ToBuffers(Rewriter):
         if op.attrs.get("in_place") and (old in self.spent or old in self.storage.lent):
             return self.all([old])[0]
         return self.all([old])[0] if self.may_overwrite(old) else self.copy(old)
+
+
+@rule(call)
+def lower_call(new: ToBuffers, op: Op) -> Replacement:
+    """A callee that writes in place must not change a value that is still needed here."""
+    name, args = op.attrs["callee"], list(new.all(op.operands))
+    if name not in new.callees.use_memory:
+        return None
+    for at in sorted(new.callees.writes[name]):
+        given = op.operands[at]
+        is_free = new.may_overwrite(given) and op.operands.count(given) == 1
+        if not (is_free or given in new.storage.lent):
+            args[at] = new.copy(given)
+    return call.emit(*args, callee=name, results=tuple(new.converted(op.results)))
+
+
+@rule(tensor.literal)
+def lower_literal(new: ToBuffers, op: Op) -> Replacement:
+    return buffer.constant(data=op.attrs["data"], type=new.convert(op.result.type)[0])
 
 
 @rule(tensor.dim)
@@ -227,6 +266,11 @@ def lower_update(new: ToBuffers, op: Op) -> Replacement:
 
     if _stage_reads(new, op, clashes):
         store(lambda point: None)
+    elif old in Region(region.params, region.ops, region.yields[1:], prune=True).captures:
+        # Where it writes depends on what it overwrites, so a staged window would go astray.
+        new.bind([old], [duplicate(target)])
+        store(lambda point: None)
+        new.bind([old], [target])
     else:
         window = allocate(old.type.element, extents)
         for_each(extents, lambda *at: buffer.write.emit(window, new.element(op, at)[0], *at))
@@ -264,19 +308,33 @@ def _stage_read(
     new.staged[read] = lambda: staged[new.all(span)]
 
 
-def _run(function: Function, context: Context) -> Function:
+def _run(function: Function, context: Context, callees: Callees) -> Function:
     if (policy := context.options["policy"]) not in POLICIES:
         raise ConfigError(
             f"tensor.lower_to_mem has no policy {policy!r}", hint=suggest(policy, POLICIES)
         )
-    return ToBuffers(function, context).function(function)
+    return ToBuffers(function, context, callees).function(function)
 
 
-LOWER_TO_MEM = Phase(
+class _AcrossCalls(Phase):
+    def apply(self, module: Module, context: Context) -> Module:
+        informed = replace(self, run=partial(_run, callees=Callees(module)))
+        return Phase.apply(informed, module, context)
+
+
+LOWER_TO_MEM = _AcrossCalls(
     "tensor.lower_to_mem",
     "Turn tensors into buffers, written in place wherever the old value is dead.",
-    _run,
-    [lower_dim, lower_get, lower_set, lower_empty, lower_generate, lower_update],
+    rules=[
+        lower_call,
+        lower_literal,
+        lower_dim,
+        lower_get,
+        lower_set,
+        lower_empty,
+        lower_generate,
+        lower_update,
+    ],
     before=["schedule.share", "schedule.decide", "buffer.free"],
     removes=["tensor"],
     always=True,

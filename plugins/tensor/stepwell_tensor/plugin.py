@@ -1,7 +1,10 @@
 from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
-from stepwell_tensor import axioms
+from stepwell_tensor import axioms, composites
+from stepwell_tensor.decompose import DECOMPOSE
 from stepwell_tensor.fuse import FUSE
 from stepwell_tensor.lower_to_mem import LOWER_TO_MEM
+
+REQUIRES = ["buffer"]
 
 
 @hookimpl
@@ -11,9 +14,9 @@ def stepwell_types() -> list[type[Type]]:
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
-    return axioms_in(axioms)
+    return axioms_in(axioms, composites)
 
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
-    return [FUSE, LOWER_TO_MEM]
+    return [DECOMPOSE, FUSE, LOWER_TO_MEM]

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 from stepwell import Function, Value
+from stepwell.structure import call
 from stepwell_buffer.liveness import handovers
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
+
+Extent = Value | tuple[Value, int]
+"""An index, or an axis of a tensor."""
 
 
 def _reachable(start: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:
@@ -25,16 +30,20 @@ class Storage:
 
     `private` holds the parameters and results of branches and loops that must not be lent, because
     they go on to be changed and never to be changed in place.
+
+    `writes` gives the positions of the parameters that each callee may change in place.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, writes: Mapping[str, Collection[int]]) -> None:
         self.sources: dict[Value, list[Value]] = defaultdict(list)
         self.callers = set(filter(is_tensor, function.body.params))
         changed: dict[bool, list[Value]] = {True: [], False: []}
         handed, kept = [], []
         for op in function.body.walk():
             handed += [pair for pair in handovers(op) if is_tensor(pair[0])]
-            if op.axiom in (set_, update):
+            if op.axiom is call:
+                changed[True] += [op.operands[at] for at in writes.get(op.attrs["callee"], ())]
+            elif op.axiom in (set_, update):
                 in_place = bool(op.attrs.get("in_place"))
                 changed[in_place].append(op.operands[0])
                 self.sources[op.result].append(op.operands[0])
@@ -55,20 +64,32 @@ class Storage:
         """Whether a tensor goes into a slot as it is, even if it is still in use."""
         return tensor in self.callers or (tensor in self.lent and slot in self.written_through)
 
-    def extents(self, tensor: Value) -> list[Value | tuple[Value, int]] | None:
-        """The extents that all origins of a tensor agree on: values, or axes of other tensors."""
-        origins = [v for v in _reachable([tensor], self.sources) if not self.sources.get(v)]
-        found = {
-            tuple(_extent(origin, axis) for axis in _unknown_axes(origin)) for origin in origins
+    @cached_property
+    def extents(self) -> dict[Value, tuple[Extent, ...] | None]:
+        """For each tensor that is passed on: the run-time extents that all its origins agree on."""
+        onward = defaultdict(list)
+        for target, sources in self.sources.items():
+            for source in sources:
+                onward[source].append(target)
+        pending = [value for value in onward if value not in self.sources]
+        known: dict[Value, tuple[Extent, ...] | None] = {
+            origin: tuple(_extent(origin, axis) for axis in _unknown_axes(origin))
+            for origin in pending
         }
-        return list(found.pop()) if len(found) == 1 else None
+        while pending:
+            source = pending.pop()
+            for target in onward.get(source, ()):
+                if target not in known or known[target] not in (None, known[source]):
+                    known[target] = None if target in known else known[source]
+                    pending.append(target)
+        return known
 
 
 def _unknown_axes(tensor: Value) -> list[int]:
     return [axis for axis, extent in enumerate(tensor.type.shape) if extent is None]
 
 
-def _extent(origin: Value, axis: int) -> Value | tuple[Value, int]:
+def _extent(origin: Value, axis: int) -> Extent:
     made = origin.made_by(generate) or origin.made_by(empty)
     if made is None:
         return origin, axis

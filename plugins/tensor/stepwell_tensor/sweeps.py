@@ -1,0 +1,56 @@
+"""Ops in which each step needs the one before: loops that carry their result and write in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from stepwell import Value
+from stepwell.structure import branch
+from stepwell_affine.axioms import from_int, index, within
+from stepwell_affine.loops import for_range, reduce_over
+from stepwell_affine.ranges import MAX_EXTENT
+from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert
+from stepwell_arith.types import I64
+from stepwell_buffer.shaped import extents_of
+from stepwell_tensor.arranging import agreed
+from stepwell_tensor.builders import empty, fold, update
+
+
+def scan(source: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
+    extents = extents_of(source)
+
+    def along_axis(outer: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        def step(k: Value, so_far: Value) -> Value:
+            def change(*inner: Value) -> tuple[Value, Sequence[Value]]:
+                at = [*outer, k, *inner]
+                return combine(so_far[[*outer, k - 1, *inner]], so_far[at]), at
+
+            return update(so_far, extents[axis + 1 :], change)
+
+        return for_range(1, extents[axis], step, carried)
+
+    return fold(extents[:axis], [source], along_axis)[0]
+
+
+def compress(source: Value, mask: Value) -> Value:
+    extents, rank = extents_of(source), len(mask.type.shape)
+    grid, rest = agreed(extents[:rank], extents_of(mask)), extents[rank:]
+    (total,) = reduce_over(
+        grid,
+        [arith.constant(0, I64)],
+        lambda *args: args[-1] + convert(mask[args[:-1]], I64),
+        arith.add,
+    )
+    count = within(from_int(total), index(0), index(MAX_EXTENT))
+
+    def step(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        kept, position = carried
+
+        def append() -> list[Value]:
+            longer = update(kept, rest, lambda *at: (source[[*point, *at]], [position, *at]))
+            return [longer, position + 1]
+
+        return branch(mask[point], append, lambda: carried)
+
+    return fold(grid, [empty(source.type.element, [count, *rest]), index(0)], step)[0]
