@@ -34,6 +34,12 @@ class Families:
             for source, result in _links(op):
                 if is_buffer(source) and is_buffer(result):
                     self._parents[self[result]] = self[source]
+        passed = [value for op in self.makers if op.regions for value in op.results]
+        self._leaving = {self[value] for value in (*function.body.yields, *passed)}
+
+    def stays(self, buffer: Value) -> bool:
+        """Whether the buffer is never returned, nor passed on by a branch or a loop."""
+        return self[buffer] not in self._leaving
 
     def __getitem__(self, buffer: Value) -> Value:
         """The member that stands for the buffer's family."""

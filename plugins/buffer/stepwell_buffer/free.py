@@ -8,6 +8,7 @@ releases what the call still holds.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ from stepwell_buffer.axioms import (
 from stepwell_buffer.families import Families, allocates
 from stepwell_buffer.literals import expand_literals
 from stepwell_buffer.liveness import carried, last_uses
-from stepwell_buffer.spares import Spares
+from stepwell_buffer.spares import Spares, assign_sites
 from stepwell_buffer.stack import stack_buffers
 from stepwell_mem.axioms import HOST
 
@@ -82,6 +83,10 @@ class _Freer(Rewriter):
         made = [result for op in families.makers if allocates(op) for result in op.results]
         self.managed = {families[buffer] for buffer in _buffers(made)}
         self.owners: dict[Value, set[Value]] = {}
+        on_heap = (op for op in families.makers if op.axiom is alloc and op not in self.on_stack)
+        self.reusable = {op for op in on_heap if op.result.type.space == HOST}
+        self.sites_in = functools.cache(self._assign_sites)
+        self.site_of: dict[Value, Op] = {}
         self.spares = Spares()
 
     def is_untouched(self, op: Op) -> bool:
@@ -147,8 +152,8 @@ class _Freer(Rewriter):
                 self.owners[buffer] = {buffer} if allocates(op) else self._owners_of(*op.uses)
 
     def _copy(self, op: Op) -> None:
-        if op in self.spares:
-            self.bind(op.results, [self.spares.take(op, self.all(op.operands))])
+        if op.axiom is alloc and (site := self.site_of.get(op.result)) and site in self.spares:
+            self.bind(op.results, [self.spares.take(site, self.all(op.operands))])
         elif op.axiom is call and op.attrs.get("pure") and _buffers((*op.operands, *op.results)):
             self.bind(op.results, self.clone(op, pure=False))  # the callee may now make a copy
         else:
@@ -162,20 +167,23 @@ class _Freer(Rewriter):
         return self.families[memory] in self.managed
 
     def _sites(self, op: Op) -> Iterator[Op]:
-        """The heap allocations that only branches and loops separate from this op."""
-        if op.axiom is alloc and op not in self.on_stack and allocates(op):
-            if op.result.type.space == HOST:
-                yield op
-        elif _is_control(op):
-            inside = (region.ops for region in op.regions if alloc in region.axioms)
-            yield from (site for ops in inside for inner in ops for site in self._sites(inner))
+        """The sites that only branches and loops separate from this op."""
+        for region in op.regions if _is_control(op) else ():
+            if alloc in region.axioms:
+                yield from dict.fromkeys(self.sites_in(region).values())
+                yield from (site for inner in region.ops for site in self._sites(inner))
+
+    def _assign_sites(self, region: Region) -> dict[Op, Op]:
+        sites = assign_sites(region, self.reusable, self.families)
+        self.site_of |= {op.result: site for op, site in sites.items()}
+        return sites
 
     def _carries_spares(self, op: Op) -> bool:
         return any(op.axiom is not if_ or site in self.spares for site in self._sites(op))
 
     def _sites_for(self, buffer: Value) -> list[Op]:
         """The allocations that could reuse this buffer: its own, or else those of its family."""
-        if (own := buffer.made_by(alloc)) and own in self.spares:
+        if (own := self.site_of.get(buffer)) and own in self.spares:
             return [own]
         family, alike = (
             self.families[buffer],

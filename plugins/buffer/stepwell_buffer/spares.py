@@ -1,19 +1,22 @@
 """Hoist allocations out of loops, by keeping each one's block for the next trip.
 
-The loop carries a spare for each `alloc` in it. The `alloc` takes the spare if there is one of its
-extents, and a buffer that dies becomes the spare. So a temporary is allocated once, a buffer that
-each trip replaces takes turns with one other, and nothing is allocated earlier than it was.
+The loop carries a spare for each site, an `alloc` in it. The `alloc` takes the spare if that has
+its extents, and a buffer that dies becomes the spare. So a temporary is allocated once, a buffer
+that each trip replaces takes turns with one other, and nothing is allocated earlier than it was.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from stepwell import Op, Value
+from stepwell import Op, Region, Value
 from stepwell.structure import boolean, branch
-from stepwell_buffer.axioms import absent, alloc, free, view
+from stepwell_buffer.axioms import absent, alloc, free, memory_of, view
+from stepwell_buffer.families import Families
+from stepwell_buffer.liveness import last_uses
 from stepwell_buffer.shaped import extents_of
 
 
@@ -32,6 +35,22 @@ class Spare(NamedTuple):
 
 def free_if(condition: Value, buffer: Value) -> None:
     branch(condition, partial(free.emit, buffer))
+
+
+def assign_sites(region: Region, allocations: Container[Op], families: Families) -> dict[Op, Op]:
+    """For each of these allocations in the region, the one whose spare it uses.
+
+    Temporaries of one size that follow each other share a spare, so that they hold one block.
+    """
+    sites: dict[Op, Op] = {}
+    busy_until: dict[tuple[Any, ...], dict[Op, int]] = defaultdict(dict)
+    last = last_uses(region, memory_of)
+    for at, op in enumerate(region.ops):
+        if op in allocations:
+            twins = busy_until[op.result.type, op.operands] if families.stays(op.result) else {}
+            sites[op] = next((site for site, end in twins.items() if end < at), op)
+            twins[sites[op]] = last.get(op.result, at)
+    return sites
 
 
 class Spares(dict[Op, Spare]):

@@ -7,7 +7,7 @@ import math
 from stepwell import Function, Op
 from stepwell.structure import CALLS
 from stepwell_arith.types import size_of
-from stepwell_buffer.axioms import alloc, is_buffer
+from stepwell_buffer.axioms import alloc
 from stepwell_buffer.families import Families
 from stepwell_mem.axioms import HOST, MAX_SLOT_ELEMENTS
 
@@ -24,8 +24,6 @@ def stack_buffers(function: Function, families: Families, largest: int, total: i
     callers = [axiom for axiom in body.axioms if axiom in CALLS]
     if callers and any(op.axiom in callers and op.effects for op in body.walk()):
         return set()
-    passed = [value for op in families.makers if op.regions for value in op.results]
-    leaving = {families[value] for value in (*body.yields, *passed) if is_buffer(value)}
     chosen = set()
     for op in families.makers:
         type = op.result.type
@@ -34,7 +32,7 @@ def stack_buffers(function: Function, families: Families, largest: int, total: i
         count = math.prod(type.shape)
         size = -(-count * size_of(type.element) // _ALIGNMENT) * _ALIGNMENT
         fits = size <= min(largest, total) and count <= MAX_SLOT_ELEMENTS
-        if op.attrs.get("stack") or (fits and families[op.result] not in leaving):
+        if op.attrs.get("stack") or (fits and families.stays(op.result)):
             chosen.add(op)
             total -= size
     return chosen

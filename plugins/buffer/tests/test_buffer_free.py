@@ -85,6 +85,20 @@ def test_a_temporary_leaves_nested_loops_and_branches():
     assert checked(module_of([INDEX] * 3, nested_temporary), 2, 5, 9).allocations == 1
 
 
+def test_temporaries_that_follow_each_other_in_a_loop_share_blocks():
+    def body(x):
+        def trip(i):
+            link = x
+            for _ in range(10):
+                link = duplicate(link)
+            x[0] = link[1] + 1
+
+        for_range(0, 5, trip)
+        return x[0]
+
+    assert checked(module_of([ROW], body), np.arange(3)).allocations == 2
+
+
 def test_a_temporary_whose_extents_vary_is_replaced():
     module = module_of([INDEX] * 3, lambda *sizes: nested_temporary(*sizes, lambda n, j: n + j))
     found = checked(module, 2, 2, 9)

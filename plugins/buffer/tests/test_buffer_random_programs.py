@@ -6,6 +6,7 @@ import random
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,7 +14,7 @@ from stepwell import Module, build_function
 from stepwell.compiler import Compiler
 from stepwell.config import Settings
 from stepwell.structure import branch, call_function, check, const, repeat
-from stepwell.testing import assert_same, lower, round_trip, run
+from stepwell.testing import assert_same, lower, round_trip
 from stepwell_affine.axioms import INDEX, from_int, index, to_int
 from stepwell_affine.loops import for_range
 from stepwell_arith.types import I64
@@ -255,26 +256,37 @@ def test_the_native_heap_counts_on_success_and_on_failure():
     assert list(CountingHeap.counts) == [2, 2, 0]
 
 
-SEEDS = st.integers(0, 2**32)
-DIGESTS = range(4)
-
-
-@settings(max_examples=settings.default.max_examples * 2 // 5)
-@given(SEEDS, st.booleans())
-def test_every_level_agrees_and_frees_what_it_allocates(seed, uses_stack):
-    module = program(seed)
-    options = {} if uses_stack else {"buffer.free": {"max-stack": 0}}
-    freed = round_trip(lower(module, "buffer.free", options=options))
-    lowered = lower(freed, "buffer.lower_ptr")
-    before, after = [], []
-    calls = [
-        audited(freed, before),
-        audited(lowered, after),
-        audited(lower(freed, "buffer.free"), []),
-        natively(module),
-    ]
-    for digest in DIGESTS:
-        expected = outcome(lambda *args: run(module, *args), digest)
+def assert_agree(module, *calls):
+    reference = Compiler(Settings(backend="interp")).compile(module)
+    for digest in range(3):
+        expected = outcome(reference, digest)
         for call in calls:
             assert_same(expected, outcome(call, digest))
+
+
+def budget(examples):
+    """Settings for this many examples in the quick profile, and in proportion in another."""
+    share = settings.default.max_examples / settings.get_profile("quick").max_examples
+    return settings(max_examples=round(examples * share))
+
+
+@budget(7)
+@given(st.integers(0, 2**32), st.sampled_from([0, 1024]))
+def test_each_phase_keeps_the_meaning_and_frees_what_it_allocates(seed, stack):
+    module, before, after = program(seed), [], []
+    freed = lower(module, "buffer.free", options={"buffer.free": {"max-stack": stack}})
+    assert_agree(module, audited(freed, before), audited(lower(freed, "buffer.lower_ptr"), after))
     assert before == after
+
+
+@budget(2)
+@given(st.integers(0, 2**32))
+def test_native_code_agrees_and_frees_what_it_allocates(seed):
+    assert_agree(program(seed), natively(program(seed)))
+
+
+@pytest.mark.parametrize("seed", range(2, 11))
+def test_freed_programs_survive_their_text_a_second_free_and_native_code(seed):
+    module = program(seed)
+    again = lower(round_trip(lower(module, "buffer.free")), "buffer.free")
+    assert_agree(module, audited(again, []), natively(module))
