@@ -8,6 +8,7 @@ from stepwell.backend import Backend, Target
 from stepwell.builder import Body, Builder, active, build_function
 from stepwell.compiler import Compiler
 from stepwell.config import Settings
+from stepwell.debugging import debug
 from stepwell.errors import (
     CompileError,
     ConfigError,
@@ -31,6 +32,6 @@ __all__ = [
     "Context", "Effect", "Function", "IRError", "Interface", "Location", "Module", "Op", "Phase",
     "PluginError", "Port", "Region", "Replacement", "Rewriter", "Rule", "Settings", "Shape",
     "StepwellError", "Target", "Type", "Value", "active", "axiom", "axioms_in", "build_function",
-    "hookimpl", "hookspec", "inline", "jit", "print_module", "require", "rule", "types_of",
+    "debug", "hookimpl", "hookspec", "inline", "jit", "print_module", "require", "rule", "types_of",
     "verify",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from stepwell.builder import Body, active
-from stepwell.errors import IRError
+from stepwell.errors import IllTypedError, IRError
 from stepwell.ir import Effect, Op, Region, Value, types_of, without_tokens
 from stepwell.types import Type
 
@@ -92,7 +92,7 @@ class Axiom:
         except (IRError, TypeError) as error:
             cause = error.cause if isinstance(error, IRError) else self._misuse(types, attrs, error)
             shown = ", ".join(map(str, types))
-            raise IRError(f"{self.name}({shown}): {cause}", op.location) from None
+            raise IllTypedError(f"{self.name}({shown}): {cause}", op.location) from None
         return (found, *tokens) if isinstance(found, Type) else (*(found or ()), *tokens)
 
     def _misuse(self, types: tuple[Type, ...], attrs: Any, error: TypeError) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from stepwell.errors import IRError, Location
+from stepwell.errors import IllTypedError, IRError, Location, PluginError
 from stepwell.ir import Function, Op, Region, Value
 from stepwell.types import Type
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from stepwell.axiom import Axiom
 
 Yields = Value | Sequence[Value] | None
+
+MAX_NORMALIZER_DEPTH = 80
+"""Normalizers that build ops whose normalizers build ops, and so on."""
 
 
 class Body(NamedTuple):
@@ -48,6 +52,8 @@ class Builder:
         self.top = self.scope = Scope(None, params)
         self.location: Location | None = None
         self.homes = dict.fromkeys(params, self.top)
+        self.fired = _fired.get()
+        self._normalizing = 0
 
     def __enter__(self) -> Builder:
         self._token = _active.set(self)
@@ -148,11 +154,10 @@ class Builder:
         return True
 
     def _settle(self, op: Op, key: Any, scope: Scope, normalize: bool = True) -> tuple[Value, ...]:
-        for normalizer in op.axiom.normalizers if normalize else ():
-            if (better := normalizer(op)) is not None:
-                results = as_values(better)
-                scope = self.scope  # the replacement need not have floated as far as the op
-                break
+        better = self._normalized(op) if normalize and op.axiom.normalizers else None
+        if better is not None:
+            results = as_values(better)
+            scope = self.scope  # the replacement need not have floated as far as the op
         else:
             results = op.results
             scope.ops.append(op)
@@ -162,12 +167,36 @@ class Builder:
             scope.known[key] = results
         return results
 
+    def _normalized(self, op: Op) -> Yields:
+        self._normalizing += 1
+        try:
+            for normalizer in op.axiom.normalizers:
+                if self._normalizing > MAX_NORMALIZER_DEPTH:
+                    raise _Unsettled
+                if (better := normalizer(op)) is not None:
+                    self.note(normalizer)
+                    return better
+            return None
+        except _Unsettled as loop:
+            loop.rules[f"{rule_name(normalizer)} of {op.axiom.name}"] += 1
+            if self._normalizing > 1:
+                raise
+            culprits = [name for name, count in loop.rules.items() if count > 1]
+            raise never_settles(culprits, op.location) from None
+        finally:
+            self._normalizing -= 1
+
+    def note(self, rule: Callable[..., Any]) -> None:
+        """Count a rule or a normalizer that has fired, if anyone is counting."""
+        if self.fired is not None:
+            self.fired[rule_name(rule)] += 1
+
     def _innermost_home(self, axiom: Axiom, operands: tuple[Value, ...]) -> Scope:
         innermost = self.top
         for value in operands:
             home = self.homes.get(value)
             if home is None:
-                raise IRError(
+                raise IllTypedError(
                     f"{axiom.name}: {value!r} is no value of this function", self.location
                 )
             if home.depth > innermost.depth:
@@ -181,7 +210,32 @@ class Builder:
         return found
 
 
+class _Unsettled(Exception):
+    def __init__(self) -> None:
+        self.rules = Counter[str]()
+
+
+def never_settles(rules: Iterable[str], location: Location | None = None) -> PluginError:
+    cause = f"a rewrite never settles: {' and '.join(sorted(rules))} fired again and again"
+    return PluginError(cause, location, "a rule must decline what it has just built")
+
+
+def rule_name(rule: Callable[..., Any]) -> str:
+    return str(getattr(rule, "__name__", rule))
+
+
 _active: ContextVar[Builder] = ContextVar("stepwell builder")
+_fired: ContextVar[Counter[str] | None] = ContextVar("stepwell rules", default=None)
+
+
+@contextmanager
+def counting_rules(fired: Counter[str] | None) -> Iterator[None]:
+    """Count by name the rules that fire in the builders that begin inside the block."""
+    token = _fired.set(fired)
+    try:
+        yield
+    finally:
+        _fired.reset(token)
 
 
 def active() -> Builder:

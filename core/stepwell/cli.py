@@ -1,18 +1,25 @@
 """The `stepwell` command."""
 
 import argparse
+import dataclasses
 import io
+import json
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from stepwell import registry
 from stepwell.compiler import Compiler
-from stepwell.config import load_settings
+from stepwell.config import load_settings, names_in
+from stepwell.debugging import Debug, debug
 from stepwell.errors import StepwellError
 from stepwell.ir import Module
 from stepwell.printer import print_module
+from stepwell.report import Explanation
+from stepwell.scaffold import create_package
 
 
 def list_plugins(compiler: Compiler, options: argparse.Namespace) -> None:
@@ -39,7 +46,12 @@ def list_pipeline(compiler: Compiler, options: argparse.Namespace) -> None:
 
 def optimize(compiler: Compiler, options: argparse.Namespace) -> None:
     """Print the IR after the pipeline."""
-    text = print_module(compiler.lower(_read_module(compiler, options.file)))
+    source, module = _read_module(compiler, options.file)
+    text = (
+        Explanation(compiler, module, source).html()
+        if options.html
+        else print_module(compiler.lower(module))
+    )
     sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
 
 
@@ -47,12 +59,12 @@ def run(compiler: Compiler, options: argparse.Namespace) -> None:
     """Compile the first function of a file, call it and print its results."""
     from stepwell import running  # here, as it imports NumPy
 
-    module = _read_module(compiler, options.file)
+    _, module = _read_module(compiler, options.file)
     for result in running.run(compiler, module, options.args):
         print(result)
 
 
-def _read_module(compiler: Compiler, file: str) -> Module:
+def _read_module(compiler: Compiler, file: str) -> tuple[str, Module]:
     name = "<stdin>" if file == "-" else file
     try:
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
@@ -61,27 +73,85 @@ def _read_module(compiler: Compiler, file: str) -> Module:
         raise StepwellError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise StepwellError(f"cannot read {name}: {error}", hint="save it as UTF-8") from None
-    return compiler.parse(text, name)
+    return text, compiler.parse(text, name)
+
+
+def new(options: argparse.Namespace) -> None:
+    """Create a plugin package, with an op, a phase that lowers it, and tests."""
+    for file in create_package(Path(options.name)):
+        print(file)
+
+
+def _phase_option(text: str) -> tuple[str, str, Any]:
+    key, _, value = text.partition("=")
+    phase, _, name = key.rpartition(".")
+    if not (phase and name and value):
+        raise argparse.ArgumentTypeError(f"expected PHASE.NAME=VALUE, found {text!r}")
+    try:
+        return phase, name, json.loads(value)
+    except ValueError:
+        return phase, name, value
+
+
+def _add_settings(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--backend", help="the backend to compile for")
+    add("--pipeline", type=names_in, help='phases to run, with commas between ("" runs none)')
+    add(
+        "--option",
+        type=_phase_option,
+        action="append",
+        default=[],
+        metavar="PHASE.NAME=VALUE",
+        help="set an option of a phase",
+    )
+
+
+def _add_debugging(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("debugging, to standard error").add_argument
+    for what, shows in (
+        ("before", "the IR before"),
+        ("after", "the IR after"),
+        ("changes", "what changed in"),
+    ):
+        add(
+            f"--print-{what}",
+            type=lambda text: text == "all" or names_in(text),
+            default=False,
+            metavar="PHASES",
+            help=f'show {shows} these phases, or "all"',
+        )
+    add("--time", action="store_true", help="show how long each phase takes")
+    add("--rules", action="store_true", help="show which rules fire in each phase")
+    add("--traceback", action="store_true", help="show Python's traceback for an error")
 
 
 def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="stepwell", description="A tensor compiler.")
+    parser.set_defaults(traceback=False)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    actions = {"plugins": list_plugins, "pipeline": list_pipeline, "opt": optimize, "run": run}
+    actions = {
+        "plugins": list_plugins,
+        "pipeline": list_pipeline,
+        "opt": optimize,
+        "run": run,
+        "new": new,
+    }
     for name, action in actions.items():
         command = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
         command.set_defaults(action=action)
+        if action is new:
+            command.add_argument("name", metavar="NAME", help="the folder, which names the plugin")
+            continue
+        _add_settings(command)
         if action in (optimize, run):
             command.add_argument("file", metavar="FILE", help="a .swir file, or - for stdin")
+            _add_debugging(command)
+        if action is optimize:
+            command.add_argument("--html", action="store_true", help="print the way down as a page")
         if action is run:
             command.usage = "%(prog)s [options] FILE [ARG ...]"
             command.epilog = "Each ARG is a .npy file or a literal such as -1e-3 or [[1,2],[3,4]]."
-        command.add_argument("--backend", help="the backend to compile for")
-        command.add_argument(
-            "--pipeline",
-            type=lambda text: text.replace(",", " ").split(),
-            help='phases to run, with commas between ("" runs none)',
-        )
     # The ARGs are what is left over, because argparse takes -1e5 and -inf for options.
     options, rest = parser.parse_known_args(argv)
     options.args = [arg for arg in rest if arg != "--"]
@@ -90,13 +160,29 @@ def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+def _execute(options: argparse.Namespace) -> None:
+    if options.action is new:
+        new(options)
+        return
+    phases: dict[str, dict[str, Any]] = {}
+    for phase, name, value in options.option:
+        phases.setdefault(phase, {})[name] = value
+    settings = load_settings(
+        Path(), backend=options.backend, pipeline=options.pipeline, phases=phases or None
+    )
+    watched = {field.name for field in dataclasses.fields(Debug)} - {"file"}
+    with debug(**{name: value for name, value in vars(options).items() if name in watched}):
+        options.action(Compiler(settings, verifies=True), options)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parse_options(argv)
     try:
-        settings = load_settings(Path(), backend=options.backend, pipeline=options.pipeline)
-        options.action(Compiler(settings, verifies=True), options)
+        _execute(options)
         sys.stdout.flush()
     except StepwellError as error:
+        if options.traceback:
+            traceback.print_exception(error.__cause__ or error)
         print(f"error: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # the reader has had enough; Python's last flush must not complain

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stepwell import registry
+from stepwell import debugging, registry
 from stepwell.backend import Backend, Entry, Linker
 from stepwell.config import Settings
-from stepwell.errors import CompileError, ConfigError, suggest
+from stepwell.errors import (
+    CompileError,
+    ConfigError,
+    DisabledPluginError,
+    IllTypedError,
+    Location,
+    PluginError,
+    StepwellError,
+    suggest,
+)
 from stepwell.ir import Module
 from stepwell.parser import parse_module
-from stepwell.phase import Context, Phase, ordered, verify_after
+from stepwell.phase import Context, Phase, matching, ordered, verify_after
+from stepwell.reproducer import save_reproducer
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
@@ -24,25 +35,49 @@ class Compiler:
         self.settings = settings = settings or Settings()
         self.verifies = verifies
         plugins = registry.installed(registry.PLUGINS)
-        self.registry = registry.discover(frozenset(settings.disable).intersection(plugins))
+        for name in settings.plugins or ():
+            if name not in plugins:
+                raise settings.error(
+                    "plugins", f"there is no plugin {name!r}", suggest(name, plugins)
+                )
+        chosen = None if settings.plugins is None else frozenset(settings.plugins)
+        self.registry = registry.discover(frozenset(settings.disable).intersection(plugins), chosen)
+        self.unloaded = plugins.keys() - self.registry.plugins
         self.backend: Backend = registry.load(registry.BACKENDS, settings.backend)(self.registry)
         for name in settings.disable:
-            if name.partition(".")[0] not in plugins.keys() & settings.disable:
+            if name.partition(".")[0] not in self.unloaded:
                 self._phase("disable", name, *plugins)
         for name in settings.phases:
-            self._options(self._phase("phases", name))
+            if name.partition(".")[0] not in self.unloaded:
+                self._options(self._phase("phases", name))
         self.pipeline = [p for p in self._candidates() if p.name not in settings.disable]
 
     def _candidates(self) -> list[Phase]:
-        if self.settings.pipeline is not None:
-            return [self._phase("pipeline", name) for name in self.settings.pipeline]
-        if all(map(self.backend.accepts, self.registry.axioms.values())):
-            return []
-        return ordered(self.registry.phases.values())
+        settings = self.settings
+        if settings.pipeline is not None:
+            return [self._phase("pipeline", name) for name in settings.pipeline]
+        needs_lowering = not all(map(self.backend.accepts, self.registry.axioms.values()))
+        usual = [
+            phase
+            for phase in self.registry.phases.values()
+            if (needs_lowering if phase.backends is None else settings.backend in phase.backends)
+            and not self._lowers_needlessly(phase)
+        ]
+        return ordered([*usual, *(self._phase("enable", name) for name in settings.enable)])
+
+    def _lowers_needlessly(self, phase: Phase) -> bool:
+        """Whether the backend takes, as they are, all the ops that the phase is there to remove."""
+        removed = matching(self.registry.axioms.values(), phase.removes)
+        return bool(removed) and all(map(self.backend.accepts, removed))
+
+    def _require_loaded(self, name: str, location: Location | None = None) -> None:
+        if (plugin := name.partition(".")[0]) in self.unloaded:
+            raise DisabledPluginError(f"{name} needs plugin {plugin}, which is disabled", location)
 
     def _phase(self, key: str, name: str, *also_valid: str) -> Phase:
         phases = self.registry.phases
         if name not in phases:
+            self._require_loaded(name)
             hint = suggest(name, [*phases, *also_valid])
             raise self.settings.error(key, f"there is no phase {name!r}", hint)
         return phases[name]
@@ -59,20 +94,37 @@ class Compiler:
         return {**phase.options, **given}
 
     def parse(self, text: str, file: str = "<string>") -> Module:
-        return parse_module(text, self.registry.axioms, self.registry.types, file)
+        known = self.registry
+        return parse_module(text, known.axioms, known.types, file, self._require_loaded)
 
     def steps(self, module: Module) -> Iterator[tuple[Phase, Module]]:
         """Run the pipeline, giving each phase with the module after it."""
-        hook = self.registry.hook
+        debug = debugging.current()
+        for name in debug.named_phases:
+            self._phase("debug", name)
         for phase in self.pipeline:
-            rules = [rule for given in hook.stepwell_rules(phase=phase.name) for rule in given]
-            options = self._options(phase)
-            context = Context(self.registry, self.backend.target, options, [*rules, *phase.rules])
-            before, module = module, phase.apply(module, context)
-            if self.verifies and module is not before:
-                verify_after(phase, module)
-            hook.stepwell_after_phase(phase=phase, before=before, after=module)
+            before, module = (
+                module,
+                debug.watch(phase.name, module, partial(self._run, phase, module)),
+            )
+            self.registry.hook.stepwell_after_phase(phase=phase, before=before, after=module)
             yield phase, module
+
+    def _run(self, phase: Phase, module: Module) -> Module:
+        options = self._options(phase)
+        try:
+            given = self.registry.hook.stepwell_rules(phase=phase.name)
+            rules = [*(rule for rules in given for rule in rules), *phase.rules]
+            after = phase.apply(module, Context(self.registry, self.backend.target, options, rules))
+            if after is not module and (self.verifies or debugging.current().verify):
+                verify_after(phase, after)
+        except Exception as error:
+            fault = _blamed(phase, error)
+            changed = self.settings.phases.get(phase.name, {})
+            advice = save_reproducer(module, phase.name, self.settings.backend, changed)
+            fault.hint = "; ".join(filter(None, (fault.hint, advice)))
+            raise fault from (error if fault is not error else None)
+        return after
 
     def lower(self, module: Module, until: str | None = None) -> Module:
         """The module after the named phase, or after the whole pipeline."""
@@ -112,3 +164,17 @@ class Compiler:
                 "add the phase that removes it to the pipeline",
             )
         return module
+
+
+def _blamed(phase: Phase, error: Exception) -> StepwellError:
+    """The error as a fault of the phase. One about the user's program is raised as it is."""
+    if isinstance(error, IllTypedError):
+        return PluginError(f"phase {phase.name} built an invalid op: {error.cause}", error.location)
+    if isinstance(error, PluginError):
+        error.cause = (
+            error.cause if phase.name in error.cause else f"phase {phase.name}: {error.cause}"
+        )
+        return error
+    if isinstance(error, StepwellError | MemoryError):
+        raise error
+    return PluginError(f"phase {phase.name} crashed: {type(error).__name__}: {error}")

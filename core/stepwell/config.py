@@ -17,7 +17,9 @@ class Settings:
     frontend: str = "numpy"
     backend: str = "llvm"
     pipeline: tuple[str, ...] | None = None
+    enable: tuple[str, ...] = ()
     disable: tuple[str, ...] = ()
+    plugins: tuple[str, ...] | None = None
     phases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     file: Path | None = None
     overridden: frozenset[str] = frozenset()
@@ -41,9 +43,19 @@ _FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "frontend": (lambda value: isinstance(value, str), "a name"),
     "backend": (lambda value: isinstance(value, str), "a name"),
     "pipeline": (_is_names, "a list of phase names"),
+    "enable": (_is_names, "a list of phase names"),
+    "plugins": (_is_names, "a list of plugin names"),
     "disable": (_is_names, "a list of phase or plugin names"),
     "phases": (_is_tables, "one table of options per phase"),
 }
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+def chosen_plugins() -> tuple[str, ...] | None:
+    return names_in(os.environ.get("STEPWELL_PLUGINS", "")) or None
 
 
 def load_settings(folder: Path, **arguments: Any) -> Settings:
@@ -54,7 +66,7 @@ def load_settings(folder: Path, **arguments: Any) -> Settings:
         if os.path.isfile(file := parent / "pyproject.toml"):
             settings = _updated(Settings(file=file), _read_table(file))
             break
-    given = {"backend": os.environ.get("STEPWELL_BACKEND") or None}
+    given = {"backend": os.environ.get("STEPWELL_BACKEND") or None, "plugins": chosen_plugins()}
     given |= {key: value for key, value in arguments.items() if value is not None}
     given = {key: value for key, value in given.items() if value is not None}
     return _updated(replace(settings, overridden=frozenset(given)), given)
@@ -80,6 +92,8 @@ def _updated(settings: Settings, table: Mapping[str, Any]) -> Settings:
             raise settings.error(key, f"expected {form}, found {value!r}")
         if key == "phases":
             _require_quoted_names(settings, value)
+            old = settings.phases
+            value = {**old, **{name: {**old.get(name, {}), **new} for name, new in value.items()}}
         changes: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value}
         settings = replace(settings, **changes)
     return settings

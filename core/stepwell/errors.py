@@ -70,12 +70,20 @@ class IRError(StepwellError):
     """IR that is malformed or ill-typed."""
 
 
+class IllTypedError(IRError):
+    """An op that breaks its type rule. If a phase builds one, the phase is at fault."""
+
+
 class ConfigError(StepwellError):
     """A setting that names nothing, or has the wrong form."""
 
 
 class PluginError(StepwellError):
     """A plugin that does not load, clashes with another or breaks a promise."""
+
+
+class DisabledPluginError(ConfigError):
+    """Something is needed from a plugin that is installed but not enabled."""
 
 
 def require(condition: object, cause: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import html
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from stepwell.compiler import Compiler
 from stepwell.config import load_settings
 from stepwell.ir import Module
 from stepwell.printer import print_module
+from stepwell.report import Explanation
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
@@ -31,18 +31,6 @@ class Frontend(Protocol):
 
     def translate(self, *args: Any, **kwargs: Any) -> Module:
         """The IR for these arguments."""
-
-
-class Explanation(str):
-    """Text that shows as itself at a prompt and in a notebook."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self)}</pre>"
 
 
 class Jitted:
@@ -92,11 +80,7 @@ class Jitted:
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The kernels for these arguments, with their source lines and how each is run."""
-        lines: list[str] = []
-        for _, module in self.compiler.steps(self.frontend.translate(*args, **kwargs)):
-            for given in self.compiler.registry.hook.stepwell_explain(module=module):
-                lines += [line for line in given if line not in lines]
-        return Explanation("\n".join(lines) or "no array kernels")
+        return Explanation(self.compiler, self.frontend.translate(*args, **kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -34,10 +34,15 @@ _NUMBER = re.compile("-?[0-9]")
 
 
 def parse_module(
-    text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str = "<string>"
+    text: str,
+    axioms: Mapping[str, Axiom],
+    types: Mapping[str, Any],
+    file: str = "<string>",
+    on_unknown_op: Callable[[str, Location], None] = lambda name, place: None,
 ) -> Module:
     """A verified module. Any fault is an `IRError` with its line and column."""
     parser = _Parser(text, axioms, types, file)
+    parser.on_unknown_op = on_unknown_op
     try:
         module = parser.module()
         verify(module, parser.places)
@@ -62,6 +67,8 @@ def _blaming(name: str, place: Location) -> Iterator[None]:
 
 
 class _Parser:
+    on_unknown_op: Callable[[str, Location], None]
+
     def __init__(
         self, text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str
     ) -> None:
@@ -172,6 +179,7 @@ class _Parser:
         place = self.here()
         axiom = self.axioms.get(self.token)
         if axiom is None:
+            self.on_unknown_op(self.token, place)
             self.fail("the name of an op", suggest(self.token, self.axioms))
         self.advance()
         operands, attrs = self.enclosed("(", self.use, ")"), self.attrs()

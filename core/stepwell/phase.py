@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stepwell.axiom import Axiom
+from stepwell.builder import never_settles, rule_name
 from stepwell.errors import IRError, PluginError
 from stepwell.ir import Function, Module
 from stepwell.rewrite import Rewriter, Rule
@@ -16,6 +17,9 @@ from stepwell.verify import verify
 if TYPE_CHECKING:
     from stepwell.backend import Target
     from stepwell.registry import Registry
+
+
+MAX_ROUNDS = 64
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,18 @@ class Context:
 
 def apply_rules(function: Function, context: Context) -> Function:
     return Rewriter(context.rules).function(function)
+
+
+def apply_rules_until_settled(function: Function, context: Context) -> Function:
+    """For rules that apply to what other rules build."""
+    recent = []
+    for _ in range(MAX_ROUNDS):
+        rewriter = Rewriter(context.rules)
+        function = rewriter.function(function)
+        if rewriter.last_fired is None:
+            return function
+        recent.append(rule_name(rewriter.last_fired.apply))
+    raise never_settles(set(recent[MAX_ROUNDS // 2 :]))
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,8 @@ class Phase:
     always: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     """Each option's default. A setting must have the same type."""
+    backends: Sequence[str] | None = None
+    """The backends whose default pipeline has it, if not all. Any other must `enable` it."""
 
     def apply(self, module: Module, context: Context) -> Module:
         wanted = {*self.removes, *self.looks_at}
@@ -70,6 +88,15 @@ class Phase:
         if left := matching(result.axioms, self.removes):
             raise PluginError(f"phase {self.name} promises to remove {left[0].name}, but left it")
         return result
+
+
+NORMALIZE = Phase(
+    "normalize",
+    "Rebuild every op, which folds constants, merges equal ops and drops unused ones.",
+    lambda function, context: Rewriter(context.rules).function(function, reuse=False),
+    always=True,
+    backends=(),
+)
 
 
 def matching(axioms: Iterable[Axiom], names: Collection[str]) -> list[Axiom]:

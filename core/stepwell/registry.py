@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -14,11 +14,14 @@ import stevedore
 
 from stepwell import hooks, structure
 from stepwell.axiom import Axiom, axioms_in
-from stepwell.errors import ConfigError, PluginError, suggest
-from stepwell.phase import Phase
+from stepwell.errors import ConfigError, DisabledPluginError, PluginError, suggest
+from stepwell.phase import NORMALIZE, Phase
 from stepwell.types import BOOL, Type
 
 PLUGINS, BACKENDS, FRONTENDS = "stepwell.plugins", "stepwell.backends", "stepwell.frontends"
+
+API_VERSION = 1
+"""A plugin states the one that it is written for in `STEPWELL_API`."""
 
 
 @functools.cache
@@ -95,7 +98,9 @@ class Registry:
         core = {axiom.name: axiom for axiom in axioms_in(structure)}
         self.types: dict[str, Any] = self.gather("stepwell_types", _type_name, {"bool": BOOL})
         self.axioms: dict[str, Axiom] = self.gather("stepwell_axioms", core=core)
-        self.phases: dict[str, Phase] = self.gather("stepwell_phases")
+        self.phases: dict[str, Phase] = self.gather(
+            "stepwell_phases", core={NORMALIZE.name: NORMALIZE}
+        )
 
     def _check_hooks(self, name: str, plugin: Any) -> None:
         """A hook that is misspelt or not marked would silently never be called."""
@@ -152,7 +157,41 @@ def _type_name(type: Type | type[Type]) -> str:
 
 
 @functools.cache
-def discover(disabled: frozenset[str] = frozenset()) -> Registry:
-    """The registry of all installed plugins but the disabled ones, which are not imported."""
-    points = [point for name, point in installed(PLUGINS).items() if name not in disabled]
-    return Registry(_Loader(PLUGINS, points).loaded())
+def discover(
+    disabled: frozenset[str] = frozenset(), chosen: frozenset[str] | None = None
+) -> Registry:
+    """The registry of the chosen plugins, by default all, and of those that they require.
+
+    No other plugin is imported, nor is a disabled one.
+    """
+    points = installed(PLUGINS)
+    loaded: dict[str, Any] = {}
+    pending = {*(points if chosen is None else chosen)} - disabled
+    while pending:
+        fresh = _Loader(PLUGINS, [points[name] for name in sorted(pending)]).loaded()
+        loaded |= fresh
+        pending = {n for name in fresh for n in _requirements(name, fresh[name], disabled)}
+        pending -= loaded.keys()
+    return Registry(dict(sorted(loaded.items())))
+
+
+def _requirements(name: str, plugin: Any, disabled: frozenset[str]) -> Sequence[str]:
+    points = installed(PLUGINS)
+    who, version = (
+        f"plugin {name} of {distribution(points[name])}",
+        getattr(plugin, "STEPWELL_API", API_VERSION),
+    )
+    if version != API_VERSION:
+        cause = f"{who} is written for API version {version!r}, but this Stepwell has {API_VERSION}"
+        raise PluginError(cause, hint=f'upgrade one of them, or add "{name}" to `disable`')
+    required = getattr(plugin, "REQUIRES", ())
+    if isinstance(required, str) or not isinstance(required, Sequence):
+        raise PluginError(f"{who} must give a list of plugin names in REQUIRES")
+    for other in required:
+        if other in disabled:
+            cause = f"{who} requires plugin {other}, which is disabled"
+            raise DisabledPluginError(cause, hint=f"disable {name} too, or enable {other}")
+        if other not in points:
+            cause = f"{who} requires plugin {other}, which is not installed"
+            raise PluginError(cause, hint=suggest(str(other), points))
+    return required

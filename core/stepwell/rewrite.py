@@ -40,6 +40,7 @@ class Rewriter:
                 self.rules.setdefault(axiom, []).append(each)
         # An op may be reused only when its function is rebuilt, since each is then visited once.
         self.reuses = False
+        self.last_fired: Rule | None = None
 
     def convert(self, type: Type) -> Sequence[Type]:
         return (type,)
@@ -100,6 +101,8 @@ class Rewriter:
         active().location = op.location
         for each in self.rules.get(op.axiom, ()):
             if (results := each.apply(self, op)) is not None:
+                active().note(each.apply)
+                self.last_fired = each
                 break
         else:
             results = active().place(op, False) if self.is_untouched(op) else self.clone(op)

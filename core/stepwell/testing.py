@@ -1,6 +1,7 @@
 """Helpers for testing plugins: run IR, apply phases, and check that they keep the meaning."""
 
 import copy
+import difflib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from stepwell.builder import Yields, build_function
 from stepwell.compiler import Compiler
-from stepwell.config import Settings
+from stepwell.config import Settings, chosen_plugins
 from stepwell.ir import Module
 from stepwell.printer import print_module
+from stepwell.random_programs import random_arguments as random_arguments
+from stepwell.random_programs import random_module as random_module
 from stepwell.types import Type
 
 
@@ -19,18 +22,22 @@ def module_of(types: Sequence[Type], build: Callable[..., Yields]) -> Module:
     return Module((build_function("main", types, build),))
 
 
+def _reference(**settings: Any) -> Compiler:
+    """STEPWELL_PLUGINS limits what this has, so that a test cannot lean on another plugin."""
+    return Compiler(Settings(backend="interp", plugins=chosen_plugins(), **settings), verifies=True)
+
+
 def parse(text: str) -> Module:
-    return Compiler(Settings(backend="interp")).parse(text)
+    return _reference().parse(text)
 
 
 def lower(module: Module, *phases: str, options: dict[str, Any] | None = None) -> Module:
     """The module after these phases, verified after each. `options` are by phase name."""
-    settings = Settings(backend="interp", pipeline=phases, phases=options or {})
-    return Compiler(settings, verifies=True).lower(module)
+    return _reference(pipeline=phases, phases=options or {}).lower(module)
 
 
 def run(module: Module, *args: Any, backend: str = "interp") -> Any:
-    """Call the first function with C-ordered arrays and NumPy scalars."""
+    """Call the first function with C-ordered arrays and NumPy scalars, using every plugin."""
     return Compiler(Settings(backend=backend), verifies=True).compile(module)(*args)
 
 
@@ -44,6 +51,15 @@ def round_trip(module: Module) -> Module:
     parsed = parse(text)
     assert print_module(parsed) == text, "printing, parsing and printing changed the text"
     return parsed
+
+
+def assert_lowers_to(text: str, phases: Sequence[str], expected: str) -> None:
+    """The phases turn one text into the other, whatever the values are named."""
+    want, found = (
+        print_module(m).splitlines() for m in (parse(expected), lower(parse(text), *phases))
+    )
+    diff = difflib.unified_diff(want, found, "expected", "found", lineterm="")
+    assert want == found, "\n".join(diff)
 
 
 def assert_same(expected: Any, found: Any, tolerance: float = 0.0) -> None:

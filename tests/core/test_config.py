@@ -94,8 +94,32 @@ def test_disabling_a_phase_keeps_the_others_in_order():
     assert phases(Settings(disable=("affine.lower_index",))) == expected
 
 
+ABOVE_AFFINE = ("buffer", "schedule", "tensor", "llvm", "numpy")
+
+
+def test_a_plugin_that_another_requires_cannot_be_disabled_alone():
+    with pytest.raises(ConfigError, match=r"plugin buffer of stepwell .* requires plugin affine"):
+        Compiler(Settings(disable=("affine",)))
+
+
+def test_only_the_chosen_plugins_and_what_they_require_are_loaded():
+    compiler = Compiler(Settings(backend="interp", plugins=("buffer",)))
+    assert list(compiler.registry.plugins) == ["affine", "arith", "buffer", "mem"]
+    with pytest.raises(ConfigError, match=r"1:18: tensor\.empty needs plugin tensor, which is dis"):
+        compiler.parse("swir 1 func @f { tensor.empty }")
+    with pytest.raises(ConfigError, match="did you mean 'buffer'"):
+        Compiler(Settings(plugins=("bufer",)))
+
+
+def test_a_phase_that_is_off_by_default_can_be_enabled():
+    assert "normalize" not in phases(Settings())
+    assert sorted(phases(Settings(enable=("normalize",)))) == sorted(
+        ["normalize", *phases(Settings())]
+    )
+
+
 def test_disabling_a_plugin_removes_its_phases_and_axioms():
-    settings = Settings(disable=("affine", "affine.lower_for"))
+    settings = Settings(backend="interp", disable=("affine", "affine.lower_for", *ABOVE_AFFINE))
     names = [*phases(settings), *Compiler(settings).registry.axioms]
     assert not [name for name in names if name.startswith("affine.")]
 

@@ -1,6 +1,7 @@
 """Third-party distributions, found through their entry points."""
 
 import os
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -146,3 +147,56 @@ def test_a_plugin_declares_hooks_for_others():
     user = plugin("@hookimpl(optionalhook=True)\ndef stepwell_toy_colours(): return ['red']")
     assert Registry({"a": user, "b": owner}).contributions("stepwell_toy_colours") == {"a": ["red"]}
     Registry({"a": user})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "STEPWELL_API = 0",
+            "toy of acme 1.2 is written for API version 0, but this Stepwell has 1",
+        ),
+        ("REQUIRES = ['arit']", "toy of acme 1.2 requires plugin arit, which is not installed"),
+        ("REQUIRES = 'arith'", "toy of acme 1.2 must give a list of plugin names"),
+    ],
+)
+def test_a_plugin_that_does_not_fit_names_both_parties(install, stepwell, line, message):
+    install("acme", line)
+    assert message in stepwell("plugins", status=1)
+
+
+CRASHES = """
+def run(function, context):
+    return 1 // context.options["divisor"]
+
+@hookimpl
+def stepwell_phases():
+    return [Phase("toy.crash", "", run, always=True, options={"divisor": 1})]
+"""
+
+
+def test_a_crash_leaves_a_reproducer_that_one_command_replays(install, stepwell, tmp_path):
+    install("acme", CRASHES)
+    message = stepwell(
+        "opt", "-", "--option=toy.crash.divisor=0", stdin="swir 1 func @f {}", status=1
+    )
+    assert "phase toy.crash crashed: ZeroDivisionError" in message
+    command = shlex.split(message.rpartition("run: ")[2])
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    replay = subprocess.run(
+        [sys.executable, "-m", *command], capture_output=True, text=True, env=environment
+    )
+    assert 'return 1 // context.options["divisor"]' in replay.stderr
+
+
+def test_a_new_package_is_a_plugin_whose_tests_pass(install, stepwell, tmp_path):
+    assert "my-demo/tests/test_my_demo.py" in stepwell("new", "my-demo")
+    assert "cannot create my-demo: File exists" in stepwell("new", "my-demo", status=1)
+    assert "cannot be a plugin's name" in stepwell("new", "2 fast", status=1)
+    assert "already has a plugin 'arith'" in stepwell("new", "arith", status=1)
+    package = tmp_path / "my-demo"
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", tmp_path, package], check=True)
+    assert "plugin my_demo (my-demo 0.1.0" in stepwell("plugins")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "STEPWELL_PLUGINS": "my_demo"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=package, env=environment, check=True)

@@ -42,7 +42,7 @@ def compiler_with(monkeypatch):
         hooks |= {"stepwell_axioms": lambda: [double], "stepwell_phases": lambda: phases}
         toy = type("Toy", (), {name: staticmethod(hookimpl(f)) for name, f in hooks.items()})
         found = registry.Registry(bundled | {"toy": toy})
-        monkeypatch.setattr(registry, "discover", lambda disabled: found)
+        monkeypatch.setattr(registry, "discover", lambda *limits: found)
         return Compiler(settings, verifies=True)
 
     return make

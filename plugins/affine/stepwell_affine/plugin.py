@@ -4,6 +4,8 @@ from stepwell_affine.lower_for import LOWER_FOR
 from stepwell_affine.lower_index import LOWER_INDEX
 from stepwell_affine.outline_parallel import OUTLINE_PARALLEL
 
+REQUIRES = ["arith"]
+
 
 @hookimpl
 def stepwell_types() -> list[Type]:

@@ -74,8 +74,10 @@ def lanewise(
 def alike(kinds: str, *types: Type) -> Type:
     """For type rules: the operands have one type, whose elements are of one of these kinds."""
     first = types[0]
-    for other in types:
-        require(other is first, "the operands must have the same type")
+    for position, other in enumerate(types):
+        if other is not first:
+            found = f"expected {first}, found {other} in operand {position}"
+            require(False, f"the operands must have the same type: {found}")
     if kind_of(first) not in kinds:
         require(False, "it works on " + ", ".join(_KIND_NAMES[kind] for kind in kinds))
     return first

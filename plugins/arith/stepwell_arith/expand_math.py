@@ -76,4 +76,5 @@ EXPAND_MATH = Phase(
     _run,
     after=["schedule.expand", "affine.lower_for"],
     removes=[axiom.name for axiom in axioms_in(elementary)],
+    always=True,  # other plugins add routines
 )

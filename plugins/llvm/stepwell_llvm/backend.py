@@ -5,9 +5,10 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any
 
-from stepwell import Axiom, Backend, CompileError, ConfigError, Module
+from stepwell import Axiom, Backend, CompileError, Module
 from stepwell.backend import Entry, Linker
 from stepwell.convention import Convention
+from stepwell.errors import DisabledPluginError
 from stepwell.structure import extern
 from stepwell_affine.loops import spawn
 from stepwell_llvm import runtime
@@ -49,7 +50,7 @@ class LlvmBackend(Backend):
     def __init__(self, registry: Registry) -> None:
         super().__init__(registry)
         if not hasattr(registry.hook, "stepwell_llvm_emitters"):
-            raise ConfigError("the llvm backend needs the llvm plugin, which is disabled")
+            raise DisabledPluginError("the llvm backend needs the llvm plugin, which is disabled")
         self.machine = host()
         self.target = self.machine.target
         self.rules = [rule for rules in registry.hook.stepwell_llvm_emitters() for rule in rules]

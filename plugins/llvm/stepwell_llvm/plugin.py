@@ -3,6 +3,8 @@ from types import ModuleType
 from stepwell import Axiom, Rule, axioms_in, hookimpl
 from stepwell_llvm import axioms, emit_arith, emit_memory, emit_structure, hooks
 
+REQUIRES = ["affine", "mem"]
+
 
 @hookimpl
 def stepwell_hookspecs() -> ModuleType:

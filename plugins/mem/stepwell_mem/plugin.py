@@ -5,6 +5,8 @@ from stepwell_mem.mem2reg import MEM2REG
 from stepwell_mem.sroa import SROA
 from stepwell_mem.tokens import TokenType
 
+REQUIRES = ["arith"]
+
 
 @hookimpl
 def stepwell_types() -> list[type[Type]]:

@@ -5,6 +5,8 @@ from typing import Any
 from stepwell import hookimpl
 from stepwell_numpy import creation, products, python_builtins, reductions, table, variance  # noqa: F401
 
+REQUIRES = ["tensor"]
+
 
 @hookimpl
 def stepwell_hookspecs() -> ModuleType:

@@ -13,6 +13,8 @@ from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE
 from stepwell_schedule.verify import VERIFY
 
+REQUIRES = ["buffer"]
+
 
 @hookimpl
 def stepwell_hookspecs() -> ModuleType:
