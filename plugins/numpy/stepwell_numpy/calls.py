@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -18,6 +17,7 @@ from stepwell.errors import suggest
 from stepwell.jitted import Jitted
 from stepwell_numpy import reductions, ufuncs
 from stepwell_numpy.captures import Captures
+from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.control import over_options
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.kernels import KERNELS
@@ -37,20 +37,6 @@ from stepwell_numpy.values import (
     python_type,
 )
 
-_IMMUTABLE = (
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    slice,
-    np.generic,
-    np.dtype,
-    np.finfo,
-    np.iinfo,
-    enum.Enum,
-)
 _PURE = (
     str,
     repr,
@@ -117,8 +103,10 @@ class Calls:
             found = self.captures.module_attribute(owner, name)
         elif kind in (list, dict) and name in _READING_METHODS + _CHANGING_METHODS:
             return Method(name, partial(_on_container, name), owner)
-        elif isinstance(owner, _IMMUTABLE) or name in getattr(kind, "_fields", ()):
+        elif isinstance(owner, IMMUTABLE) or name in getattr(kind, "_fields", ()):
             found = getattr(owner, name, ABSENT)
+        elif isinstance(owner, type | FunctionType) and name in ("__name__", "__qualname__"):
+            found = getattr(owner, name)  # a new string each time, which no guard could match
         elif isinstance(owner, Symbolic | tuple | list | dict | np.ufunc):
             refuse(f"{getattr(owner, '__name__', kind.__name__)}.{name} is not supported")
         else:
@@ -164,7 +152,7 @@ class Calls:
             case Choice():
                 return over_options(lambda option: self.call(option, args, kwargs), callee)
             case Method(name, build, receiver) if isinstance(receiver, list | dict):
-                return build(receiver, *args, **kwargs)
+                return call_checked(name, build, (receiver, *args), kwargs)
             case Method(name, build, receiver):
                 return over_options(partial(call_checked, name, build), (receiver, *args), kwargs)
             case Jitted():
@@ -177,7 +165,7 @@ class Calls:
                 given, named = (self.captures.read(callee, name) for name in ("args", "keywords"))
                 return self.call(callee.func, (*given, *args), {**named, **kwargs})
         name = _name_of(callee)
-        if callee.__hash__ and callee in self.functions:
+        if type(callee).__hash__ is not None and callee in self.functions:
             checked = partial(call_checked, name, self.functions[callee])
             return (
                 checked(args, kwargs)
@@ -187,16 +175,14 @@ class Calls:
         return self._call_unlisted(name, callee, args, kwargs)
 
     def _call_unlisted(self, name: str, callee: Any, args: Any, kwargs: Any) -> Any:
-        if hasattr(callee, "frame") or (
-            isinstance(callee, FunctionType) and not _is_numpys(callee)
-        ):
+        if python_type(callee) is FunctionType and not _is_numpys(callee):
             return self.run_function(callee, args, kwargs)
         if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
             return attempt(callee, *args, **kwargs)
         if callee is np.result_type:
             args = [promotable(arg) if isinstance(arg, Array | Scalar) else arg for arg in args]
         if _is_pure(callee) and is_constant((args, kwargs)):
-            return attempt(callee, *args, **kwargs)
+            return computed(callee, *args, **kwargs)
         if not callable(callee) or isinstance(callee, Symbolic):
             fail(TypeError, literal(f"'{python_type(callee).__name__}' object is not callable"))
         method = inspect.getattr_static(type(callee), "__call__", None)
@@ -227,10 +213,7 @@ def _is_pure(callee: Any) -> bool:
     owner = callee.__self__ if isinstance(callee, BuiltinFunctionType) else None
     is_error = isinstance(callee, type) and issubclass(callee, BaseException)
     return (
-        is_error
-        or owner is math
-        or isinstance(owner, _IMMUTABLE)
-        or any(callee is f for f in _PURE)
+        is_error or owner is math or isinstance(owner, IMMUTABLE) or any(callee is f for f in _PURE)
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,10 +11,11 @@ from typing import Any, NamedTuple
 from stepwell import Op, Value, active, types_of
 from stepwell.builder import Scope
 from stepwell.structure import boolean, if_, loop
-from stepwell_affine.axioms import INDEX
+from stepwell_affine.algebra import choose
+from stepwell_affine.axioms import INDEX, index
 from stepwell_affine.loops import for_
 from stepwell_numpy.templates import ArraySlot, Template, Union, common, parts_of
-from stepwell_numpy.trace import Unreachable, current, refuse
+from stepwell_numpy.trace import NeedsConstant, Unreachable, current
 from stepwell_numpy.values import IRRELEVANT, Array, Base, Choice
 
 Versions = dict[Base, Value]
@@ -31,14 +33,15 @@ class _Path(NamedTuple):
 
 def _follow(scope: Scope, versions: Versions, run: Callable[[], Any]) -> _Path:
     trace = current()
-    outer, trace.versions = trace.versions, dict(versions)
+    outer = trace.versions, trace.facts
+    trace.versions, trace.facts = dict(versions), dict(trace.facts)
     try:
         with active().inside(scope):
             return _Path(scope, run(), trace.versions)
     except Unreachable:
         return _Path(scope, IRRELEVANT, versions, ends=True)
     finally:
-        trace.versions = outer
+        trace.versions, trace.facts = outer
 
 
 def _parts(template: Template, written: Sequence[Base], path: _Path) -> list[Value]:
@@ -87,19 +90,26 @@ def _shared(values: Sequence[Any]) -> set[Base]:
 
 def either(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`then() if condition else otherwise()`."""
-    if condition.constant is not None:
-        return then() if condition.constant else otherwise()
     builder, trace = active(), current()
+    known = trace.facts.get(condition, condition.constant)
+    if known is not None:
+        return then() if known else otherwise()
+
+    def side(holds: bool) -> Any:
+        learn(condition, holds)
+        return narrowed(then() if holds else otherwise())
+
     op, before = Op(if_, (condition,), {}, builder.location), trace.versions
-    first = _follow(builder.open(op), before, then)
+    first = _follow(builder.open(op), before, partial(side, True))
     if first.ends:
         _only_fail(op, first.scope, builder.open(op))
-        return otherwise()
-    second = _follow(builder.open(op), before, otherwise)
+        return side(False)
+    second = _follow(builder.open(op), before, partial(side, False))
     if second.ends:
         _only_fail(op, builder.open(op), second.scope)
         builder.splice(first.scope)
         trace.versions = first.versions
+        learn(condition, True)
         return first.value
     paths, values = (first, second), [first.value, second.value]
     written = [b for b in before if any(path.versions[b] is not before[b] for path in paths)]
@@ -113,14 +123,43 @@ def _only_fail(op: Op, *scopes: Scope) -> None:
     active().place(active().finish(op, [scope.close(()) for scope in scopes]))
 
 
-def on_each_option(action: Callable[[Any], Any], value: Any, first: int = 0) -> Any:
+def learn(condition: Value, holds: bool) -> None:
+    """Note what a condition is on the rest of the current path."""
+    current().facts.update({condition: holds, ~condition: not holds})
+
+
+def narrowed(value: Any) -> Any:
+    """The value without the options that the current path rules out, as `x is None` does."""
+    if type(value) is tuple:
+        items = tuple(map(narrowed, value))
+        return value if all(map(operator.is_, items, value)) else items
+    if not isinstance(value, Choice):
+        return value
+    known = [current().facts.get(value.tag.eq(at)) for at in range(len(value.options))]
+    left = [known.index(True)] if True in known else [at for at, k in enumerate(known) if k is None]
+    if len(left) == 1:
+        return value.options[left[0]]
+    if len(left) in (0, len(known)):
+        return value
+    tag = index(0)
+    for new, old in enumerate(left[1:], start=1):
+        tag = choose(value.tag.eq(old), new, tag)
+    return Choice(tag, tuple(value.options[at] for at in left))
+
+
+def on_each_option(action: Callable[[Any], Any], value: Any) -> Any:
     """`action(value)`, in one branch for each option if the value is a `Choice`."""
+    value = narrowed(value)
     if not isinstance(value, Choice):
         return action(value)
-    this = partial(action, value.options[first])
-    if first == len(value.options) - 1:
-        return this()
-    return either(value.tag.eq(first), this, partial(on_each_option, action, value, first + 1))
+
+    def from_option(number: int) -> Any:
+        this = partial(action, value.options[number])
+        if number == len(value.options) - 1:
+            return this()
+        return either(value.tag.eq(number), this, partial(from_option, number + 1))
+
+    return from_option(0)
 
 
 def over_options(action: Callable[..., Any], *args: Any) -> Any:
@@ -179,7 +218,7 @@ class _Loop:
         builder, location = self.builder, self.builder.location
         template = common(self.seen, builder.scope, self.before)
         for _ in range(_MOST_WIDENINGS):
-            known = len(self.written), self._links(template), self._stale()
+            assumed = self._assumptions(template)
             op, path, again = self._try(template)
             self.seen.append(path.value)
             self.shared |= _shared([path.value])
@@ -187,17 +226,16 @@ class _Loop:
             self.written += [base for base in changed if base not in self.written]
             builder.location = location
             wider = common(self.seen, builder.scope, self.before)
-            if wider == template and known == (
-                len(self.written),
-                self._links(wider),
-                self._stale(),
-            ):
+            if self._assumptions(wider) == assumed:
                 return self._finish(op, wider, path, again)
             template = wider
-        refuse("the type or rank of a variable keeps changing from trip to trip of this loop")
+        cause = "the type or rank of a variable keeps changing from trip to trip of this loop"
+        raise NeedsConstant(cause, location)
 
-    def _stale(self) -> int:
-        return sum(base.is_stale for base in self.before)
+    def _assumptions(self, template: Template) -> tuple[Any, ...]:
+        """All that tracing a trip relies on. If that trip changes none of it, it serves for all."""
+        stale = sum(base.is_stale for base in self.before)
+        return template, len(self.written), self._links(template), stale
 
     def _links(self, template: Template) -> list[tuple[set[Base], bool]]:
         """For each base that is carried: the older ones it may be, and if another may be too."""

@@ -9,43 +9,45 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
-from stepwell import CompileError, Module
+from stepwell import CompileError, Location, Module
 from stepwell.backend import Linker
 from stepwell.jitted import Jitted
-from stepwell_numpy.captures import Place, is_unchanged
 from stepwell_numpy.inputs import Knowledge
+from stepwell_numpy.nesting import flatten
 from stepwell_numpy.results import Call
-from stepwell_numpy.signature import ArrayKind, flatten, kind_of, overlapping
+from stepwell_numpy.signature import ArrayKind, kind_of, overlapping
 from stepwell_numpy.translate import Translation, Translator
-from stepwell_numpy.values import is_number
 
 _MISFIT = object()
 _MOST_SPECULATIONS = 6  # specializations of one family before it assumes nothing that it need not
 _MOST_INSTALLED = 16  # each adds a few nanoseconds to the calls that it does not take
 _MOST_FAMILIES = 256
+_MOST_ATTEMPTS = 8  # compilations for one call; more than one only if another thread interferes
 
 
 class _Specialization:
     def __init__(self, translation: Translation, linker: Linker) -> None:
         self.translation, self.linker = translation._replace(module=Module(())), linker
         self.entry = linker(lambda *args: _MISFIT)
+        self.copied = translation.signature.copied
 
     def is_current(self) -> bool:
         """Whether the captured state is as it was."""
         made = self.translation
         return all(guard.read() is guard.expected for guard in made.convention.guards) and all(
-            is_unchanged(*pair) for pair in made.contents
+            snapshot.holds() for snapshot in made.snapshots
         )
 
     def call(self, leaves: Sequence[Any], kinds: tuple[Any, ...]) -> Any:
         made, signature = self.translation, self.translation.signature
         count = len(signature.kinds)
         leaves = leaves[:count]
-        if kinds[:count] != signature.kinds or not all(is_unchanged(*p) for p in made.contents):
+        if kinds[:count] != signature.kinds or not all(each.holds() for each in made.snapshots):
             return _MISFIT
-        if signature.groups and signature.groups != overlapping(leaves):
+        hides_overlap = signature.groups or self.copied  # otherwise the entry itself checks
+        if hides_overlap and signature.groups != overlapping(leaves, made.written):
             return _MISFIT
         arguments = signature.arguments(leaves)
         for at, param in enumerate(made.convention.params):
@@ -59,15 +61,10 @@ class _Specialization:
         return made.finish(result, Call(leaves, arguments, {}))
 
     def _copy_back(self, leaves: Sequence[Any], arguments: Sequence[Any]) -> None:
-        signature = self.translation.signature
-        for position, feed in signature.placed(leaves) if self.translation.written else ():
-            kind = signature.kinds[feed] if isinstance(feed, int) else None
-            if (
-                isinstance(kind, ArrayKind)
-                and kind.needs_copy
-                and position in self.translation.written
-            ):
-                leaves[cast(int, feed)][...] = arguments[position]
+        changed = self.translation.written.intersection(self.copied)
+        for position, feed in self.translation.signature.placed(leaves) if changed else ():
+            if isinstance(feed, int) and feed in changed:
+                leaves[feed][...] = arguments[position]
 
 
 @dataclass
@@ -89,9 +86,9 @@ class _Family:
     def drop_stale(self) -> None:
         """A captured number that has changed is passed at run time from now on."""
         for member in self.members:
-            for guard in member.translation.convention.guards:
-                if is_number(guard.expected) and guard.read() is not guard.expected:
-                    self.knowledge.varying_places.add(Place(guard.holder, guard.key).identity)
+            for place, number in member.translation.captured_numbers:
+                if place.read() is not number:
+                    self.knowledge.varying_places.add(place.identity)
         self.members = [member for member in self.members if member.is_current()]
 
 
@@ -112,11 +109,16 @@ class Dispatcher:
         family = self.families.get((nesting, kinds))
         known = list(family.members) if family else []
         result = family.call(given, kinds) if family else _MISFIT
+        attempts = 0
         while result is _MISFIT:
             with self.lock:
                 family = self._family(nesting, kinds, given)
                 if family.members == known:  # else another thread has compiled meanwhile
-                    self._specialize(family, (args, kwargs))
+                    attempts += 1
+                    try:
+                        self._specialize(family, (args, kwargs), attempts)
+                    except CompileError as error:
+                        raise error.with_traceback(None) from None
                 known = list(family.members)
             result = family.call(given, kinds)
         return result
@@ -125,18 +127,25 @@ class Dispatcher:
         if (nesting, kinds) not in self.families:
             if len(self.families) >= _MOST_FAMILIES:
                 del self.families[next(iter(self.families))]
-            kept = [leaf for leaf, kind in zip(given, kinds, strict=True) if type(kind) is int]
+            kept = [
+                leaf
+                for leaf, kind in zip(given, kinds, strict=True)
+                if not isinstance(kind, ArrayKind)
+            ]
             self.families[nesting, kinds] = _Family(kept)
         return self.families[nesting, kinds]
 
-    def _specialize(self, family: _Family, call: Any) -> None:
+    def _specialize(self, family: _Family, call: Any, attempt: int) -> None:
+        if attempt > _MOST_ATTEMPTS:
+            code = self.jitted.__wrapped__.__code__
+            cause = "something that the function captures is a new object each time that it is read"
+            raise CompileError(cause, Location(code.co_filename, code.co_firstlineno))
         family.drop_stale()
         made = self._translate(call, family.knowledge, len(family.members) >= _MOST_SPECULATIONS)
         family.members.append(_Specialization(made, self.jitted.load(made.module, made.convention)))
         members = [each for family in self.families.values() for each in family.members]
-        self.jitted.install(
-            [m.linker for m in members if m.translation.is_direct][-_MOST_INSTALLED:]
-        )
+        direct = [member.linker for member in members if member.translation.is_direct]
+        self.jitted.install(direct[-_MOST_INSTALLED:])
 
     def _translate(self, call: Any, knowledge: Knowledge, is_careful: bool) -> Translation:
         jitted = self.jitted

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import linecache
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, GeneratorType
 from typing import Any
 
 from stepwell import Location, Value, active
+from stepwell.builder import Scope
 from stepwell.convention import ABSENT
-from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import index
 from stepwell_numpy import operators
 from stepwell_numpy.calls import Calls
-from stepwell_numpy.control import either, on_each_option
-from stepwell_numpy.iteration import listed, unrolled
+from stepwell_numpy.constants import computed
+from stepwell_numpy.control import either, learn, narrowed, on_each_option
+from stepwell_numpy.flow import assigned
+from stepwell_numpy.iteration import Items, items_of, unrolled
 from stepwell_numpy.operands import require_equal
 from stepwell_numpy.scalars import constant_flag, number_of, truth
 from stepwell_numpy.source import FunctionNode
 from stepwell_numpy.trace import attempt, ensure, fail, literal, refuse
 from stepwell_numpy.values import UNBOUND, Array, Choice, Scalar, Symbolic, is_constant, python_type
+
+Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
+_SHORT_GENERATOR = 32  # items up to which one is unrolled, so that they can be fused
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -58,7 +65,12 @@ class Closure(Symbolic):
     frame: Expressions
     defaults: Sequence[Any]
     keyword_defaults: dict[str, Any]
+    home: Scope = field(kw_only=True)
     stands_for = FunctionType
+
+    @property
+    def parts(self) -> Any:  # type: ignore[override]
+        return [*self.defaults, *self.keyword_defaults.values()]
 
 
 class Expressions:
@@ -74,9 +86,21 @@ class Expressions:
         self.calls, self.function, self.local, self.parent = calls, function, local, parent
         self.variables: dict[str, Any] = {}
         self.file = function.__code__.co_filename
+        self.home = active().scope
 
     def at(self, node: ast.expr | ast.stmt) -> None:
-        active().location = Location(self.file, node.lineno, node.col_offset + 1)
+        column, line = node.col_offset, linecache.getline(self.file, node.lineno)
+        if not line.isascii():  # the tree counts bytes
+            column = len(line.encode()[:column].decode(errors="ignore"))
+        active().location = Location(self.file, node.lineno, column + 1)
+
+    def mangled(self, name: str) -> str:
+        """What Python calls a private name that is written inside a class."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        path = itertools.pairwise(self.function.__code__.co_qualname.split("."))
+        classes = [outer for outer, inner in path if "<locals>" not in (outer, inner)]
+        return f"_{classes[-1].lstrip('_')}{name}" if classes else name
 
     def evaluate(self, node: ast.expr) -> Any:
         self.at(node)
@@ -91,11 +115,12 @@ class Expressions:
             return truth(self._boolop(node, lambda operand: number_of(self.test(operand))))
         return truth(operators.condition(self.evaluate(node)))
 
-    def look_up(self, name: str) -> Any:
+    def look_up(self, name: str, unbound: type[NameError] = UnboundLocalError) -> Any:
         if name in self.local:
-            return _bound(name, self.variables.get(name, UNBOUND))
+            return _bound(name, self.variables.get(name, UNBOUND), unbound)
         if self.parent:
-            return self.parent.look_up(name)
+            return self.parent.look_up(name, NameError)
+        name = self.mangled(name)
         captures, code = self.calls.captures, self.function.__code__
         if name in code.co_freevars:
             found = captures.cell((self.function.__closure__ or ())[code.co_freevars.index(name)])
@@ -125,7 +150,8 @@ class Expressions:
     def define(self, node: FunctionNode) -> Closure:
         named = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
         keywords = {arg.arg: self.evaluate(default) for arg, default in named if default}
-        return Closure(node, self, [self.evaluate(each) for each in node.args.defaults], keywords)
+        defaults = [self.evaluate(each) for each in node.args.defaults]
+        return Closure(node, self, defaults, keywords, home=self.home)
 
     def _lambda(self, node: ast.Lambda) -> Closure:
         return self.define(node)
@@ -150,15 +176,22 @@ class Expressions:
         return operators.owned(list(self._spread(node.elts)))
 
     def _dict(self, node: ast.Dict) -> Any:
-        items = {}
+        items: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
-            given = (
-                self.evaluate(value) if key is None else {self.evaluate(key): self.evaluate(value)}
-            )
-            if not (isinstance(given, dict) and is_constant(list(given))):
-                refuse("the keys of a dict must be known when the function is compiled")
-            items.update(given)
+            if key is not None:
+                items.update([self._entry(key, value)])
+            elif isinstance(spread := self.evaluate(value), dict):
+                items.update(spread)
+            else:
+                refuse("only a dict can follow ** in a dict")
         return operators.owned(items)
+
+    def _entry(self, key: ast.expr, value: ast.expr) -> tuple[Any, Any]:
+        known = self.evaluate(key)
+        if not is_constant(known):
+            refuse("the keys of a dict must be known when the function is compiled")
+        attempt(hash, known)
+        return known, self.evaluate(value)
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(end and self.evaluate(end) for end in (node.lower, node.upper, node.step)))
@@ -171,7 +204,7 @@ class Expressions:
     def _attribute(self, node: ast.Attribute) -> Any:
         owner = self.evaluate(node.value)
         self.at(node)
-        return self.calls.attribute(owner, node.attr)
+        return self.calls.attribute(owner, self.mangled(node.attr))
 
     def _call(self, node: ast.Call) -> Any:
         callee, args = self.evaluate(node.func), list(self._spread(node.args))
@@ -180,7 +213,9 @@ class Expressions:
             value = self.evaluate(keyword.value)
             if keyword.arg is None and not isinstance(value, dict):
                 refuse("only a dict can follow ** in a call")
-            kwargs.update({keyword.arg: value} if keyword.arg else value)
+            given = {keyword.arg: value} if keyword.arg else value
+            ensure(kwargs.keys().isdisjoint(given), TypeError, "a keyword is given twice")
+            kwargs.update(given)
         self.at(node)
         return self.calls.call(callee, args, kwargs)
 
@@ -226,48 +261,69 @@ class Expressions:
     def _joinedstr(self, node: ast.JoinedStr) -> str:
         return "".join(self.evaluate(part) for part in node.values)
 
-    def _formattedvalue(self, node: ast.FormattedValue) -> str:
+    def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         value = self.evaluate(node.value)
         if not is_constant(value):
             refuse("formatting a run-time value is supported only in the message of an error")
         convert: Any = {115: str, 114: repr, 97: ascii}.get(node.conversion, lambda same: same)
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
-        return attempt(format, convert(value), spec)
+        return computed(lambda shown: format(convert(shown), spec), value)
 
-    def _listcomp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
-        targets = [n for each in node.generators for n in ast.walk(each.target)]
-        names = frozenset(each.id for each in targets if isinstance(each, ast.Name))
-        inner, items = Expressions(self.calls, self.function, names, self), []
+    def _listcomp(self, node: ast.ListComp) -> Any:
+        inner, source = self._enter(node)
+        return operators.owned([inner.evaluate(node.elt) for _ in inner._bind(node, source)])
 
-        def generate(clauses: Sequence[ast.comprehension], scope: Expressions) -> None:
-            if not clauses:
-                items.append(inner.evaluate(node.elt))
-                return
-            for item in unrolled(scope.evaluate(clauses[0].iter)):
-                inner.assign(clauses[0].target, item)
-                tests = (number_of(inner.test(test)) for test in clauses[0].ifs)
-                if all(constant_flag(test, "the condition of a comprehension") for test in tests):
-                    generate(clauses[1:], inner)
+    def _dictcomp(self, node: ast.DictComp) -> Any:
+        inner, source = self._enter(node)
+        entries = [inner._entry(node.key, node.value) for _ in inner._bind(node, source)]
+        return operators.owned(dict(entries))
 
-        generate(node.generators, self)
-        return operators.owned(items)
+    def _generatorexp(self, node: ast.GeneratorExp) -> Items:
+        """Each item is computed only when it is asked for."""
+        inner, source = self._enter(node)
+        if len(node.generators) > 1 or node.generators[0].ifs:
+            bindings = [dict(inner.variables) for _ in inner._bind(node, source)]
 
-    def _generatorexp(self, node: ast.GeneratorExp) -> Any:
-        return listed(self._listcomp(node), GeneratorType)
+            def listed_item(i: Value) -> Any:
+                inner.variables = bindings[i.constant]
+                return inner.evaluate(node.elt)
+
+            return Items(GeneratorType, index(0), index(len(bindings)), listed_item, (), True)
+
+        def item(i: Value) -> Any:
+            inner.assign(node.generators[0].target, source.item(i))
+            return inner.evaluate(node.elt)
+
+        length = source.length.constant
+        is_listed = source.is_listed or (length is not None and length <= _SHORT_GENERATOR)
+        return Items(GeneratorType, source.start, source.stop, item, [source], is_listed)
+
+    def _enter(self, node: Comprehension) -> tuple[Expressions, Items]:
+        """A comprehension's own scope, and what its first clause iterates."""
+        names = assigned(*(clause.target for clause in node.generators))
+        source = items_of(self.evaluate(node.generators[0].iter))
+        return Expressions(self.calls, self.function, names, self), source
+
+    def _bind(self, node: Comprehension, source: Items, depth: int = 0) -> Iterator[None]:
+        """Pauses each time that the comprehension's variables are set for an element."""
+        clause, *rest = node.generators[depth:]
+        for i in source.positions():
+            self.assign(clause.target, source.item(i))
+            tests = (number_of(self.test(test)) for test in clause.ifs)
+            if not all(constant_flag(test, "the condition of a comprehension") for test in tests):
+                continue
+            if rest:
+                yield from self._bind(node, items_of(self.evaluate(rest[0].iter)), depth + 1)
+            else:
+                yield
 
 
-def _bound(name: str, value: Any) -> Any:
-    message = literal(
-        f"cannot access local variable '{name}' where it is not associated with a value"
-    )
-    if isinstance(value, Choice) and any(option is UNBOUND for option in value.options):
-        gap = next(at for at, option in enumerate(value.options) if option is UNBOUND)
-        ensure(value.tag.ne(gap), UnboundLocalError, message)
-        rest = value.options[:gap] + value.options[gap + 1 :]
-        tag = choose(value.tag > gap, value.tag - 1, value.tag)
-        return rest[0] if len(rest) == 1 else Choice(tag, rest)
-    if value is UNBOUND:
-        fail(UnboundLocalError, message)
+def _bound(name: str, value: Any, error: type[NameError]) -> Any:
+    if isinstance(value, Choice) or value is UNBOUND:
+        is_unbound = _is(value, UNBOUND)
+        ensure(~is_unbound, error, f"the variable '{name}' is read before it has a value")
+        learn(is_unbound, False)
+        return narrowed(value)
     return value
 
 
@@ -295,12 +351,19 @@ def _short_circuit(steps: Sequence[Callable[[], Any]], is_and: bool) -> Any:
 
 def _compared(op: ast.cmpop, a: Any, b: Any) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
-        same = on_each_option(lambda x: on_each_option(partial(_is_same_object, x), b), a)
-        return same if isinstance(op, ast.Is) else number_of(~truth(same))
+        return number_of(_is(a, b) if isinstance(op, ast.Is) else ~_is(a, b))
     if isinstance(op, ast.In | ast.NotIn):
         found = _contains(b, a)
         return number_of(found if isinstance(op, ast.In) else ~found)
     return operators.binary(OPERATORS[type(op)], a, b)
+
+
+def _is(a: Any, b: Any) -> Value:
+    """`a is b`. For None it is a test of the tag alone, so that a branch on it narrows `a`."""
+    if isinstance(a, Choice) and (b is None or b is UNBOUND):
+        found = [at for at, option in enumerate(a.options) if option is b]
+        return a.tag.eq(found[0]) if found else truth(False)
+    return truth(on_each_option(lambda x: on_each_option(partial(_is_same_object, x), b), a))
 
 
 def _is_same_object(a: Any, b: Any) -> Any:
@@ -316,11 +379,17 @@ def _is_same_object(a: Any, b: Any) -> Any:
 
 
 def _contains(container: Any, item: Any) -> Value:
-    if is_constant(item) and (isinstance(container, dict) or is_constant(container)):
-        return truth(attempt(operator.contains, container, item))
+    if isinstance(container, dict):
+        container = tuple(container)
+    if is_constant((item, container)) and not isinstance(container, tuple | list):
+        return truth(computed(operator.contains, container, item))
     if not isinstance(container, tuple | list):
         refuse(f"`in` with this {python_type(container).__name__} is not supported")
-    found = truth(False)
+
+    def equals(each: Any) -> Any:
+        return operators.condition(operators.binary(operator.eq, each, item))
+
+    found = False
     for each in container:
-        found |= truth(operators.condition(operators.binary(operator.eq, item, each)))
-    return found
+        found = either(truth(found), lambda: True, partial(equals, each))
+    return truth(found)

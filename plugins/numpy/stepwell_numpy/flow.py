@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepwell_numpy.source import FunctionNode
 
 Names = frozenset[str]
-_COMPREHENSIONS = (ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_LAZY = FunctionNode | ast.GeneratorExp
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -40,6 +40,15 @@ def _used(*nodes: ast.AST | None) -> Names:
         each for node in nodes if node for each in ast.walk(node) if isinstance(each, ast.Name)
     )
     return frozenset(name.id for name in names if not isinstance(name.ctx, ast.Store))
+
+
+def _free(node: ast.AST) -> Names:
+    """What a function or a generator may read from the scope around it, at any later time."""
+    if isinstance(node, ast.GeneratorExp):
+        first, *rest = node.generators
+        return _used(node.elt, *first.ifs, *rest) - assigned(*(g.target for g in node.generators))
+    assert isinstance(node, FunctionNode)
+    return _used(node) - flow_of(node).locals
 
 
 def may_leave(loop: ast.For | ast.While) -> bool:
@@ -79,10 +88,13 @@ class Flow:
             if isinstance(function, ast.FunctionDef)
             else [ast.copy_location(ast.Return(function.body), function.body)]
         )
-        params = [each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)]
+        params = [p.arg for p in ast.iter_child_nodes(function.args) if isinstance(p, ast.arg)]
         self.locals = assigned(*self.body).union(params)
-        inner = [n for s in self.body for n in _own_nodes(s) if isinstance(n, FunctionNode)]
-        self.captured = _used(*inner)
+        inner = [n for s in self.body for n in _own_nodes(s) if isinstance(n, _LAZY)]
+        self.captured = frozenset().union(*map(_free, inner))
+        self.yields = any(
+            isinstance(n, ast.Yield | ast.YieldFrom) for s in self.body for n in _own_nodes(s)
+        )
         self.needed_after: dict[ast.stmt, Names] = {}
         self.needed_around: dict[ast.stmt, Names] = {}
         self._block(self.body, frozenset(), _Jumps())

@@ -27,6 +27,7 @@ class Tracer:
         self.captures = captures
         self.calls = Calls(table, captures, self.run)
         self.depth = 0
+        self.result_location: Location | None = None  # the function's `return`, if it has just one
 
     def run(self, function: FunctionType | Closure, args: Sequence[Any], kwargs: Any) -> Any:
         builder = active()
@@ -48,8 +49,9 @@ class Tracer:
             frame = Frame(
                 self.calls, function.frame.function, flow_of(function.node), function.frame
             )
-            defaults = lambda: (function.defaults, function.keyword_defaults)  # noqa: E731
-            return frame.run(_bind(function.node.args, args, kwargs, defaults))
+            frame.at(function.node)
+            defaults = function.defaults, function.keyword_defaults
+            return frame.run(_bind(function.node.args, args, kwargs, lambda: defaults))
         read = self.captures.read
         code = read(function, "__code__")
         active().location = Location(code.co_filename, code.co_firstlineno)
@@ -64,7 +66,11 @@ class Tracer:
             return read(function, "__defaults__") or (), named or {}
 
         arguments = _bind(node.args, args, kwargs, own_defaults)
-        return Frame(self.calls, function, flow_of(node), None).run(arguments)
+        frame = Frame(self.calls, function, flow_of(node), None)
+        result = frame.run(arguments)
+        if self.depth == 1 and len(frame.returns) == 1:
+            self.result_location = frame.returns.pop()
+        return result
 
 
 def _bind(

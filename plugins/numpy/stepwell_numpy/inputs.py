@@ -16,10 +16,11 @@ from stepwell_affine.ranges import form
 from stepwell_arith.operators import reinterpret
 from stepwell_arith.types import I32, I64, kind_of, size_of
 from stepwell_numpy.captures import Place
+from stepwell_numpy.nesting import require_plain
 from stepwell_numpy.scalars import as_scalar
 from stepwell_numpy.signature import ArrayKind, Signature, Span
 from stepwell_numpy.trace import Restart, Trace
-from stepwell_numpy.values import Array, Base, Layout, Scalar, element_type, whole
+from stepwell_numpy.values import Array, Base, Layout, Scalar, Source, element_type, whole
 from stepwell_tensor.axioms import TensorType, dim
 
 Key = tuple[int, int | None]
@@ -61,13 +62,8 @@ class Inputs:
         equal: dict[Key, Key],
         location: Location,
     ) -> None:
-        self.signature, self.leaves, self.knowledge, self.equal = (
-            signature,
-            leaves,
-            knowledge,
-            equal,
-        )
-        self.location = location
+        self.signature, self.leaves, self.location = signature, leaves, location
+        self.knowledge, self.equal = knowledge, equal
         self.arguments = signature.arguments(leaves)
         self.feeds = dict(signature.placed(leaves))
         self.traced: list[Any] = list(leaves)
@@ -157,6 +153,8 @@ class Inputs:
             elif isinstance(kind, type):
                 value = self._value((position, None), self._params[position])
                 self.traced[feed] = as_scalar(Scalar(kind, value), fold=True)
+            else:
+                require_plain(self.leaves[feed])
 
     def _value(self, key: Key, value: Value) -> Value:
         """What stands for a number: itself, or under a guard a constant or an equal number."""
@@ -183,7 +181,9 @@ class Inputs:
         tensor, stored = self._params[position], {axis: at for at, axis in enumerate(kind.order)}
         extents = [self._value((position, a), dim(tensor, axis=stored[a])) for a in sorted(stored)]
         base = self._base(position, [extents[axis] for axis in kind.order])
-        return replace(whole(base, extents, kind.order), writeable=kind.writeable, source=number)
+        return replace(
+            whole(base, extents, kind.order), writeable=kind.writeable, source=Source.of(number)
+        )
 
     def _bind_span(self, position: int, span: Span) -> None:
         base = self._base(position, [dim(self._params[position], axis=0)])
@@ -200,15 +200,20 @@ class Inputs:
             if kind.is_unit and rank and not kind.is_dense:
                 steps[kind.order[-1]] = Form.of(1)
             layout = Layout((form(offset),), tuple((step,) for step in steps), is_flat=True)
-            self.traced[number] = Array(base, tuple(rest[:rank]), layout, kind.writeable, number)
+            extents, source = tuple(rest[:rank]), Source.of(number)
+            self.traced[number] = Array(base, extents, layout, kind.writeable, source)
 
     def _make_constant(self, values: set[Value]) -> None:
-        self.knowledge.needed |= {(self.signature.groups, self.keys[value]) for value in values}
-        raise Restart
+        needed = {(self.signature.groups, self.keys[value]) for value in values}
+        if not needed <= self.knowledge.needed:
+            self.knowledge.needed |= needed
+            raise Restart
 
-    def _make_equal(self, first: Value, second: Value) -> None:
-        if first in self.keys and second in self.keys:
-            self.equal[self.keys[second]] = self.keys[first]
+    def _make_equal(self, a: Value, b: Value) -> None:
+        """Have the number that is bound later stand for the earlier one."""
+        keys = [key for value, key in self.keys.items() if value is a or value is b]
+        if len(keys) == 2 and keys[1] not in self.equal:
+            self.equal[keys[1]] = keys[0]
             raise Restart
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from stepwell import Value
+from stepwell import Value, active
+from stepwell.builder import Scope
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.ranges import GREATEST, at_most, form
@@ -15,8 +17,10 @@ from stepwell_numpy.control import counted_loop, over_options
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
+from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import Array, Choice, Symbolic, is_constant, python_type
+
+T = TypeVar("T")
 
 MAX_UNROLLED = 4096
 """Trips of a loop that has to be unrolled."""
@@ -38,6 +42,7 @@ class Items(Symbolic):
     parts: Sequence[Any]
     is_listed: bool = False
     is_spent: bool = False
+    home: Scope = field(default_factory=lambda: active().scope)
 
     @property
     def length(self) -> Value:
@@ -46,18 +51,30 @@ class Items(Symbolic):
     def truth(self) -> Any:
         return number_of(self.stop > self.start) if self.stands_for is range else True
 
-    def constant_length(self) -> int:
+    def positions(self) -> list[Value]:
+        """Each i, for unrolling."""
         count: int = current().constant(self.length, "the length of this sequence")
         if count > MAX_UNROLLED:
             refuse(f"this would unroll {count} trips; the limit is {MAX_UNROLLED}", "use an array")
-        return count
+        return [self.start + number for number in range(count)]
 
     def unrolled(self) -> list[Any]:
-        return [self.item(self.start + number) for number in range(self.constant_length())]
+        return [self.item(i) for i in self.positions()]
 
 
 def listed(items: Sequence[Any], stands_for: type) -> Items:
     return Items(stands_for, index(0), index(len(items)), lambda i: items[i.constant], items, True)
+
+
+def _of_container(container: Any) -> Items:
+    items = list(container)
+
+    def item(i: Value) -> Any:
+        if len(container) != len(items):
+            refuse(f"this {type(container).__name__} changes its length while it is iterated")
+        return (container if isinstance(container, Sequence) else list(container))[i.constant]
+
+    return Items(type(container), index(0), index(len(items)), item, items, is_listed=True)
 
 
 def items_of(given: Any) -> Items:
@@ -66,6 +83,8 @@ def items_of(given: Any) -> Items:
         if given.is_spent:
             refuse("this iterator has been used already", "make a list of it first")
         given.is_spent = given.stands_for is not range
+        if given.is_spent and given.home is not active().scope:
+            refuse("this iterator was made outside this branch or loop", "make it where it is used")
         return given
     if isinstance(given, Array):
         ensure(given.ndim > 0, TypeError, "iteration over a 0-d array")
@@ -74,7 +93,7 @@ def items_of(given: Any) -> Items:
     if isinstance(given, range):
         return _range(given.start, given.stop, given.step)
     if isinstance(given, _STATIC):
-        return listed(list(given), type(given))
+        return _of_container(given)
     if not isinstance(given, Choice) and not hasattr(python_type(given), "__iter__"):
         fail(TypeError, f"'{python_type(given).__name__}' object is not iterable")
     refuse(f"iterating over this {python_type(given).__name__} is not supported")
@@ -84,14 +103,30 @@ def unrolled(given: Any) -> list[Any]:
     return list(given) if isinstance(given, tuple | list) else items_of(given).unrolled()
 
 
-def fold(given: Any, state: Any, step: Callable[[Any, Any], Any]) -> Any:
-    """`for item in given: state = step(state, item)`."""
-    items = items_of(given)
-    if not items.is_listed:
-        return counted_loop(items.start, items.stop, state, lambda i, s: step(s, items.item(i)))
-    for item in items.unrolled():
-        state = step(state, item)
-    return state
+def loop_or_unroll(items: Items, as_loop: Callable[[], T], as_unrolled: Callable[[], T]) -> T:
+    """A loop over the items, unless it turns out that each trip must know which one it is."""
+    if items.is_listed:
+        return as_unrolled()
+    trace, location = current(), active().location
+    before = dict(trace.versions), dict(trace.own_lists)
+    try:
+        return as_loop()
+    except NeedsConstant as error:
+        is_outer = error.value is not None and active().sees(error.value)
+        if is_outer or trace.example(items.length) is None:
+            raise
+    trace.versions, trace.own_lists = before
+    active().location = location
+    return as_unrolled()
+
+
+def fold(items: Items, state: Any, step: Callable[[Any, Value], Any]) -> Any:
+    """`state = step(state, i)` for the position of each item."""
+    return loop_or_unroll(
+        items,
+        lambda: counted_loop(items.start, items.stop, state, lambda i, now: step(now, i)),
+        lambda: functools.reduce(step, items.positions(), state),
+    )
 
 
 @implements(range)

@@ -10,7 +10,7 @@ import numpy as np
 from stepwell import Value
 from stepwell.builder import Yields
 from stepwell_affine.algebra import delinearize
-from stepwell_affine.axioms import index
+from stepwell_affine.axioms import index, likely
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy.trace import attempt, current, fail, refuse
@@ -144,6 +144,8 @@ def size_hint(number: Form) -> int:
     trace, total = current(), 0
     for monomial, coefficient in number.terms.items():
         for atom in monomial:
+            if atom.made_by(likely):  # whether an axis moves, if that is not known
+                continue
             known = trace.example(atom)
             coefficient *= _TYPICAL_EXTENT if known is None else _at_least_two(int(known))
         total += coefficient
@@ -191,6 +193,8 @@ def dense_steps(extents: Sequence[Value]) -> list[Form]:
 
 def dtype_from(given: Any) -> DType:
     """A dtype that the compiler has elements for, from whatever NumPy accepts as one."""
+    if isinstance(given, Array):
+        fail(TypeError, "Cannot construct a dtype from an array")
     dtype: DType = attempt(np.dtype, given)
     type_of(dtype)
     return dtype

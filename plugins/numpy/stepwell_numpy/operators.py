@@ -11,7 +11,9 @@ import numpy as np
 
 from stepwell import active
 from stepwell_numpy import indexing, products, python_numbers, ufuncs
-from stepwell_numpy.control import over_options
+from stepwell_numpy.constants import computed, overrides
+from stepwell_numpy.control import on_each_option, over_options
+from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.scalars import (
     as_index,
@@ -71,16 +73,18 @@ def binary(action: Action, a: Any, b: Any, in_place: bool = False) -> Any:
 
 
 def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
+    is_equality = action in (operator.eq, operator.ne)
+    if (a is None or b is None) and not is_equality and not isinstance(a, str):
+        fail(TypeError, "unsupported operand type: 'NoneType'")
     if isinstance(a, Array) or isinstance(b, Array):
         return _on_arrays(action, a, b, a if in_place and isinstance(a, Array) else None)
     if isinstance(a, tuple | list) or isinstance(b, tuple | list):
         return _on_sequences(action, a, b, in_place)
     if is_constant((a, b)):
-        return attempt(action, a, b)
+        is_by_identity = is_equality and not (overrides(a, "__eq__") or overrides(b, "__eq__"))
+        return action(a, b) if is_by_identity else computed(action, a, b)
     if not all(isinstance(x, Scalar) or is_number(x) for x in (a, b)):
-        if action in (operator.eq, operator.ne) and any(
-            x is None or type(x) is str for x in (a, b)
-        ):
+        if is_equality and any(x is None or type(x) is str for x in (a, b)):
             return action is operator.ne
         names = " and a ".join(python_type(x).__name__ for x in (a, b))
         refuse(f"this operator is not supported between a {names}")
@@ -91,7 +95,12 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
 
 def _on_arrays(action: Action, a: Any, b: Any, out: Array | None) -> Any:
     if action is operator.matmul:
+        if not (isinstance(a, Array) or isinstance(b, Array)):
+            fail(TypeError, "unsupported operand type(s) for @")
         return products.matmul(a, b, out)
+    is_bool_power = action is operator.pow and isinstance(a, Array) and a.dtype.kind == "b"
+    if is_bool_power and python_type(b) is int:
+        b = constant_int(b, "the exponent of an array of bools")
     if action is operator.pow and isinstance(a, Array) and type(b) is int and b == 2:
         return ufuncs.apply(np.square, a, out=out)  # as NumPy does, which shows for bools
     return ufuncs.apply(BINARY.get(action) or COMPARISONS[action], a, b, out=out)
@@ -107,8 +116,12 @@ def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
         return number_of(same if action is operator.eq else ~same)
     elif any(issubclass(python_type(x), np.generic) for x in (a, b)):
         return _on_arrays(action, a, b, None)
-    elif action is not operator.add and not is_constant((a, b)):
-        refuse("this operator is not supported on a list or a tuple of run-time values")
+    elif action is not operator.add:
+        if not is_constant((a, b)):
+            refuse("this operator is not supported on a list or a tuple of run-time values")
+        return computed(action, a, b)
+    elif in_place and isinstance(a, list):
+        b = unrolled(b)
     result = attempt(action, a, b)
     if in_place and isinstance(a, list):
         changing(a)[:] = result
@@ -119,7 +132,7 @@ def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
 def unary(action: Action, given: Any) -> Any:
     def apply(x: Any) -> Any:
         if not isinstance(x, Symbolic):
-            return attempt(action, x)
+            return computed(action, x)
         if python_type(x) in PYTHON_NUMBERS:
             return python_numbers.unary(action, x)
         return ufuncs.apply(UNARY[action], x)
@@ -129,9 +142,15 @@ def unary(action: Action, given: Any) -> Any:
 
 def condition(given: Any) -> Any:
     """`bool(given)`."""
-    if isinstance(given, tuple | list | dict):
-        return bool(given)
-    return over_options(lambda x: number_of(truth(x)), given)
+    return on_each_option(_condition, given)
+
+
+def _condition(given: Any) -> Any:
+    if isinstance(given, Symbolic):
+        return number_of(truth(given))
+    is_guarded = isinstance(given, tuple | list | dict)
+    has_own_rule = not is_guarded and overrides(given, "__bool__", "__len__")
+    return computed(bool, given) if has_own_rule else bool(given)
 
 
 def owned(container: Any) -> Any:
@@ -146,7 +165,8 @@ def changing(container: Any) -> Any:
     _, scope = current().own_lists.get(id(container), (None, None))
     name = type(container).__name__
     if scope is None:
-        refuse(f"changing a {name} that was not made here is not supported", "return a new one")
+        cause = f"a {name} cannot change if it was passed in, captured or chosen at run time"
+        raise NeedsConstant(cause, active().location, "make a new one instead")
     if scope is not active().scope:
         cause = f"a {name} cannot change under a branch or a loop that depends on run-time values"
         raise NeedsConstant(cause, active().location, "store into an array instead")
@@ -170,6 +190,8 @@ def get_item(container: Any, key: Any) -> Any:
 def _get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Array):
         return indexing.get_item(container, key)
+    if container is None or python_type(container) in PYTHON_NUMBERS:
+        fail(TypeError, f"'{python_type(container).__name__}' object is not subscriptable")
     if isinstance(container, tuple | list) and _is_table(container, key):
         return _look_up(container, key)
     if not isinstance(container, tuple | list | dict | str | bytes | range | type(np.s_)):
@@ -196,6 +218,7 @@ def _look_up(items: Any, key: Any) -> Any:
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, list | dict):
+        value = unrolled(value) if isinstance(key, slice) else value
         attempt(operator.setitem, changing(container), _constant_key(container, key), value)
     else:
         over_options(_set_item, container, key, value)
@@ -204,7 +227,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 def _set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Array):
         indexing.set_item(container, key, value)
-    elif isinstance(container, Scalar | tuple | str) or is_number(container):
+    elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
         fail(
             TypeError,
             f"'{python_type(container).__name__}' object does not support item assignment",

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,21 +18,21 @@ from stepwell import Location, active
 from stepwell.convention import ABSENT
 from stepwell_numpy import operators
 from stepwell_numpy.calls import Calls
-from stepwell_numpy.captures import rebuilt
 from stepwell_numpy.iteration import unrolled
+from stepwell_numpy.nesting import rebuilt
 from stepwell_numpy.scalars import constant_int, truth
 from stepwell_numpy.trace import MAX_VALUES, attempt, current, refuse
-from stepwell_numpy.values import is_number
+from stepwell_numpy.values import Scalar, Symbolic, is_number
 
 _USE_A_FILE = "define the function in a file or a notebook cell, so that its source can be read"
 _SIDE_EFFECTS = ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME")
-_PLAIN = (str, bytes, type(None), type(Ellipsis), np.dtype, BaseException)
+_PLAIN = (str, bytes, type(None), type(Ellipsis), BaseException)
 
 
 class StandIn:
     """Takes the place of any value that is not plain, and traces whatever is done to it."""
 
-    __slots__ = ("_calls", "_value")
+    __slots__ = ("__weakref__", "_calls", "_value")
     __array_priority__ = 1000
 
     def __init__(self, calls: Calls, value: Any) -> None:
@@ -77,8 +78,19 @@ class StandIn:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return self._apply(self._calls.call, function, args, kwargs)
 
-    def __format__(self, spec: str) -> str:
-        return "..."
+    def __hash__(self) -> int:
+        if isinstance(self._value, Symbolic):
+            refuse("a function with no source cannot use a run-time value as a key", _USE_A_FILE)
+        return hash(self._value)
+
+    def __str__(self, spec: str = "") -> str:
+        refuse("a function with no source cannot show this value as text", _USE_A_FILE)
+
+    __repr__ = __format__ = __str__
+
+
+_stand_ins: WeakValueDictionary[tuple[int, int], StandIn] = WeakValueDictionary()
+"""One for each value in a trace, so that `is` gives the right answer."""
 
 
 def _decided(value: Any) -> bool:
@@ -118,7 +130,11 @@ def _wrapped(calls: Calls, value: Any) -> Any:
     is_error = isinstance(value, type) and issubclass(value, BaseException)
     if is_number(value) or is_error or isinstance(value, _PLAIN):
         return value
-    return StandIn(calls, value)
+    if isinstance(value, Scalar) and value.kind is bool:  # `x is True` cannot be traced
+        known = current().decide(value.value, insist=True)
+        if known is not None:
+            return known
+    return _stand_ins.setdefault((id(calls), id(value)), StandIn(calls, value))
 
 
 def _unwrapped(value: Any) -> Any:

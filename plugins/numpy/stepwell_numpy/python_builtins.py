@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import F64, NUMBERS
 from stepwell_numpy import creation, operators, ufuncs
+from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
 from stepwell_numpy.iteration import Items, fold, items_of, unrolled
 from stepwell_numpy.kernels import KERNELS
@@ -30,7 +32,7 @@ from stepwell_numpy.scalars import (
     to_int_checked,
     truth,
 )
-from stepwell_numpy.table import implements
+from stepwell_numpy.table import call_checked, implements
 from stepwell_numpy.trace import attempt, ensure, fail, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, Scalar, Symbolic, is_constant, python_type
 
@@ -50,7 +52,9 @@ def _folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     """Register a function of numbers, which runs as it is on constants."""
 
     def call(*args: Any) -> Any:
-        return attempt(function, *args) if is_constant(args) else build(*args)
+        if is_constant(args):
+            return computed(function, *args)
+        return call_checked(function.__name__, build, args, {})
 
     implements(function)(call)
 
@@ -110,7 +114,8 @@ def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
 
 @implements(sum)
 def add_up(iterable: Any, start: Any = 0) -> Any:
-    return fold(iterable, start, partial(operators.binary, operator.add))
+    items = items_of(iterable)
+    return fold(items, start, lambda total, i: operators.binary(operator.add, total, items.item(i)))
 
 
 def _extreme(beats: Callable[..., Any], *args: Any) -> Any:
@@ -123,23 +128,31 @@ def _extreme(beats: Callable[..., Any], *args: Any) -> Any:
         wins = operators.condition(operators.binary(beats, x, best))
         return either(truth(wins), lambda: x, lambda: best)
 
+    ensure(bool(args), TypeError, "expected at least 1 argument, got 0")
     items = items_of(args[0] if len(args) == 1 else args)
     ensure(items.stop > items.start, ValueError, "the sequence is empty")
     first = items.item(items.start)
-    rest = Items(zip, items.start + 1, items.stop, items.item, (), items.is_listed)
-    return fold(rest, first, partial(over_options, better))
+    rest = replace(items, start=items.start + 1)
+    return fold(rest, first, lambda best, i: over_options(better, best, items.item(i)))
 
 
 implements(min)(partial(_extreme, operator.lt))
 implements(max)(partial(_extreme, operator.gt))
 
 
-def _quantified(combine: Callable[..., Any], empty: bool, iterable: Any) -> Any:
-    return fold(iterable, empty, lambda s, x: operators.binary(combine, s, operators.condition(x)))
+def _finds(wanted: bool, iterable: Any) -> Any:
+    """`wanted` as soon as an item has that truth. Later items are not computed."""
+    items = items_of(iterable)
+
+    def step(answer: Any, i: Value) -> Any:
+        is_settled = truth(answer) if wanted else ~truth(answer)
+        return either(is_settled, lambda: wanted, lambda: operators.condition(items.item(i)))
+
+    return fold(items, not wanted, step)
 
 
-implements(any)(partial(_quantified, operator.or_, False))
-implements(all)(partial(_quantified, operator.and_, True))
+implements(any)(partial(_finds, True))
+implements(all)(partial(_finds, False))
 
 
 def _rounded(rounding: Callable[[Value], Value], given: Any) -> Any:
@@ -166,7 +179,8 @@ for _name in ("floor", "ceil", "trunc"):
 
 def _on_floats(ufunc: np.ufunc, overflow: type[Exception] | None, *args: Any) -> Any:
     """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
-    ensure(len(args) == ufunc.nin, TypeError, f"wrong arguments for math.{ufunc.__name__}")
+    if len(args) != ufunc.nin:
+        refuse(f"math.{ufunc.__name__} is supported only with {ufunc.nin} arguments")
     operands = [as_float(_single(arg)) for arg in args]
     result = KERNELS[ufunc](*operands)
     if result.type is F64 and overflow is not None:

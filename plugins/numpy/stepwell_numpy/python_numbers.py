@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -66,9 +67,11 @@ def _compare(predicate: str, a: Any, b: Any) -> Value:
         if within_64_bits(a) and within_64_bits(b):
             return compare(as_index(a), as_index(b), predicate=predicate)
         return arith.constant(relation(*(0 if within_64_bits(n) else n for n in (a, b))), BOOL)
+    if not (within_64_bits(a) and within_64_bits(b)):
+        return _compare_with_huge(predicate, a, b)
     x, y = as_float(a), as_float(b)
     rough = arith.compare(x, y, predicate=predicate)
-    integer = next((n for n in (a, b) if python_type(n) is int and within_64_bits(n)), None)
+    integer = next((n for n in (a, b) if python_type(n) is int), None)
     if integer is None or max(map(abs, interval(as_index(integer)))) <= _EXACT_AS_FLOAT:
         return rough
     # Python compares exactly: where the rounded integer ties, compare as integers.
@@ -76,6 +79,16 @@ def _compare(predicate: str, a: Any, b: Any) -> Value:
     beyond = arith.constant(relation(*(int(n is not integer) for n in (a, b))), BOOL)
     tie = arith.select(x >= 2.0**63, beyond, arith.compare(*whole, predicate=predicate))
     return arith.select(x.eq(y), tie, rough)
+
+
+def _compare_with_huge(predicate: str, a: Any, b: Any) -> Value:
+    """A float against a constant int past 64 bits, which decides by itself where they tie."""
+    huge = b if within_64_bits(a) else a
+    nearest = float(max(-sys.float_info.max, min(huge, sys.float_info.max)))
+    x, y = (as_float(nearest if n is huge else n) for n in (a, b))
+    tie = arith.PREDICATES[predicate](*(huge if n is huge else nearest for n in (a, b)))
+    rough = arith.compare(x, y, predicate=predicate)
+    return arith.select(x.eq(y), arith.constant(tie, BOOL), rough)
 
 
 def exact(operation: str, x: Value, y: Value) -> Value:

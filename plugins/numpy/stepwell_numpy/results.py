@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MappingView, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,12 +22,12 @@ from stepwell_affine.algebra import choose, product
 from stepwell_affine.axioms import Index, index
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
-from stepwell_numpy.captures import rebuilt
 from stepwell_numpy.inputs import Inputs
-from stepwell_numpy.signature import flatten
+from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.templates import parts_of
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import (
+    NO_INPUT,
     Array,
     Base,
     Choice,
@@ -35,7 +35,6 @@ from stepwell_numpy.values import (
     Symbolic,
     is_constant,
     python_type,
-    whole,
 )
 
 
@@ -68,6 +67,30 @@ def _arrays(value: Any) -> Iterator[Array]:
         yield from _arrays(part)
 
 
+def _separate_bases(value: Any) -> set[Base]:
+    """The bases of new arrays in the value. Each comes back as memory of its own."""
+    if isinstance(value, Array):
+        return (
+            {value.base}
+            if NO_INPUT in value.identity.numbers and _may_be_new(value.base)
+            else set()
+        )
+    found: set[Base] = set()
+    for bases in map(_separate_bases, parts_of(value)):
+        if not isinstance(value, Choice) and any(found & base.links.keys() for base in bases):
+            refuse(
+                "two results may be the same memory, depending on a branch or a loop, and that "
+                "cannot be tracked",
+                "return a .copy() of one",
+            )
+        found |= bases
+    return found
+
+
+def _may_be_new(base: Base) -> bool:
+    return base.which is None or base.which.constant is None or base.which.constant < 0
+
+
 class Exporter:
     """`values` collects the results of the function in the IR."""
 
@@ -77,6 +100,7 @@ class Exporter:
         self.shared: dict[Base, Result] = {}
 
     def export(self, value: Any) -> Export:
+        _separate_bases(value)
         self.uses = Counter(array.base for array in _arrays(value))
         inner = self._any(value)
         if not self.shared:
@@ -100,9 +124,10 @@ class Exporter:
             return self._array(value)
         if isinstance(value, Choice):
             return self._either(value.tag, [self._any(option) for option in value.options])
-        if isinstance(value, Symbolic) or (isinstance(value, slice) and not is_constant(value)):
+        is_traced_slice = isinstance(value, slice) and not is_constant(value)
+        if isinstance(value, Symbolic | MappingView) or is_traced_slice:
             refuse(f"returning this {python_type(value).__name__} is not supported")
-        if flatten(value, []) is None:
+        if not is_nest(value):
             return Export(FixedResult(value))
         parts = [self._any(part) for part in parts_of(value)]
         results = tuple(part.result for part in parts)
@@ -128,19 +153,29 @@ class Exporter:
             (number, chosen), lambda given, call: _finished(options[given[0]], given[1], call)
         )
 
+    def _among(self, which: Value, numbers: Set[int], export: Callable[[int], Export]) -> Export:
+        """The export of whichever of the numbers `which` is at run time."""
+        if which.constant is not None:
+            return export(which.constant)
+        ordered, tag = sorted(numbers), index(0)
+        for at, number in enumerate(ordered[1:], start=1):
+            tag = choose(which.eq(number), at, tag)
+        return self._either(tag, [export(number) for number in ordered])
+
     def _array(self, array: Array) -> Export:
+        which, numbers, _ = array.identity
+        return self._among(
+            which, numbers, lambda n: self._new_object(array) if n == NO_INPUT else self._leaf(n)
+        )
+
+    def _new_object(self, array: Array) -> Export:
         base = array.base
-        if array.source is not None:
-            return self._leaf(array.source)
-        if base.which is None:
+        if base.which is None or not array.identity.may_be_view:
             return self._own(array)
-        if base.which.constant is not None and base.which.constant >= 0:
-            return self._view_of_input(array, base.which.constant)
-        origins, tag = sorted(base.origins), index(0)
-        for number, position in enumerate(origins, start=1):
-            tag = choose(base.which.eq(position), number, tag)
-        return self._either(
-            tag, [self._own(array), *(self._view_of_input(array, p) for p in origins)]
+        return self._among(
+            base.which,
+            base.origins | {NO_INPUT},
+            lambda at: self._own(array) if at == NO_INPUT else self._view_of_input(array, at),
         )
 
     def _leaf(self, number: int) -> Export:
@@ -149,15 +184,7 @@ class Exporter:
         return Export(FixedResult(None), lambda given, call: call.leaves[number])
 
     def _view_of_input(self, array: Array, position: int) -> Export:
-        given = [
-            x for x in self.inputs.traced if isinstance(x, Array) and position in x.base.origins
-        ]
-        is_carried = array.base is not given[0].base
-        for leaf in given:
-            assert leaf.source is not None
-            if is_carried and array.ndim == leaf.ndim and _may_be(array, leaf):
-                return self._leaf(leaf.source)
-        if array.base.is_copy or self.inputs.signature.kinds[given[0].source or 0].needs_copy:
+        if array.base.is_copy or self.inputs.feeds[position] in self.inputs.signature.copied:
             refuse(
                 "this result may be a view of an argument, which cannot be tracked", "return a copy"
             )
@@ -190,14 +217,6 @@ class Exporter:
         numbers: list[Index] = [array.flattened(array.layout.origin), *array.extents, *array.steps]
         result = tuple(ScalarResult(self._add(index(number)), int) for number in numbers)
         return Export(result, partial(_make_view, id(array), array.writeable, memory_of))
-
-
-def _may_be(array: Array, leaf: Array) -> bool:
-    """Whether an array that a branch or a loop gave is the input itself, if it has its memory."""
-    if array.base.is_copy:
-        all_of_it = whole(array.base, array.base.extents, range(len(array.base.extents)))
-        return not array.base.copies_views and array.lies_like(all_of_it)
-    return array.lies_like(leaf)
 
 
 def _make_view(

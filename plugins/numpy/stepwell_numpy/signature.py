@@ -6,14 +6,14 @@ lies in, with its offset, extents and strides; arrays that overlap can share one
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from stepwell_numpy.captures import rebuilt
 from stepwell_numpy.scalars import within_64_bits
 from stepwell_numpy.values import is_number
 
@@ -21,23 +21,6 @@ NDArray = np.ndarray[Any, Any]
 Groups = tuple[tuple[int, ...], ...]
 
 _BY_VALUE = (str, bytes, int, complex, range, np.generic, np.dtype, type(None))
-
-
-def flatten(value: Any, leaves: list[Any]) -> Any:
-    """Add what is inside tuples, lists and dicts to the leaves. Returns a key for the nesting."""
-    if type(value) is dict:
-        return dict, tuple(value), flatten(list(value.values()), leaves)
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return type(value), tuple([flatten(item, leaves) for item in value])
-    leaves.append(value)
-    return None
-
-
-def unflatten(like: Any, leaves: Iterator[Any]) -> Any:
-    if flatten(like, []) is None:
-        return next(leaves)
-    items = like.values() if isinstance(like, dict) else like
-    return rebuilt(like, [unflatten(item, leaves) for item in items])
 
 
 class ArrayKind(NamedTuple):
@@ -93,18 +76,26 @@ def kind_of(leaf: Any) -> Any:
         return _array_kind(leaf)
     if is_number(leaf) and within_64_bits(leaf):
         return type(leaf)
+    if isinstance(leaf, MethodType):  # a new object each time that it is looked up
+        return MethodType, id(leaf.__func__), id(leaf.__self__)
+    if type(leaf) is slice and all(isinstance(end, _BY_VALUE) for end in _ends(leaf)):
+        return slice, repr(leaf)
     return (type(leaf), repr(leaf)) if isinstance(leaf, _BY_VALUE) else id(leaf)
 
 
-def overlapping(leaves: Sequence[Any]) -> Groups:
-    """The groups of arrays that may share memory."""
+def _ends(given: slice) -> tuple[Any, ...]:
+    return given.start, given.stop, given.step
+
+
+def overlapping(leaves: Sequence[Any], written: Set[int]) -> Groups:
+    """The groups of arrays that may share memory, and that have a written one among them."""
     groups: list[list[int]] = []
     for number, leaf in enumerate(leaves):
         if isinstance(leaf, np.ndarray):
             joined = [g for g in groups if any(np.may_share_memory(leaves[n], leaf) for n in g)]
             groups = [group for group in groups if group not in joined]
             groups.append([*sorted(n for group in joined for n in group), number])
-    return tuple(sorted(tuple(group) for group in groups if len(group) > 1))
+    return tuple(sorted(tuple(group) for group in groups if group[1:] and written & set(group)))
 
 
 class Span(NamedTuple):
@@ -132,6 +123,12 @@ class Signature(NamedTuple):
 
     kinds: tuple[Any, ...]
     groups: Groups
+
+    @property
+    def copied(self) -> list[int]:
+        """The leaves that are passed as aligned copies."""
+        kinds = enumerate(self.kinds)
+        return [number for number, kind in kinds if isinstance(kind, ArrayKind) and kind.needs_copy]
 
     def feeds(self) -> list[int | Span]:
         """What the compiled code's arguments come from, in order: a leaf as it is, or a span."""

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import Value, active
+from stepwell import Location, Value, active
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import within
 from stepwell_numpy import operators
@@ -22,10 +22,10 @@ from stepwell_numpy.calls import Calls
 from stepwell_numpy.control import counted_loop, either, open_loop
 from stepwell_numpy.expressions import OPERATORS, Expressions
 from stepwell_numpy.flow import Flow, Names, always_jumps, assigned, may_leave
-from stepwell_numpy.iteration import Items, items_of
+from stepwell_numpy.iteration import Items, items_of, loop_or_unroll
 from stepwell_numpy.raising import raise_from
 from stepwell_numpy.scalars import as_index, number_of, truth
-from stepwell_numpy.trace import MAX_VALUES, NeedsConstant, current, refuse
+from stepwell_numpy.trace import MAX_VALUES, current, refuse
 from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array
 
 JUMP, RESULT = "<jump>", "<result>"
@@ -39,10 +39,13 @@ class Frame(Expressions):
     ) -> None:
         super().__init__(calls, function, flow.locals, parent)
         self.flow = flow
+        self.returns: set[Location | None] = set()
 
     def run(self, arguments: dict[str, Any]) -> Any:
+        if self.flow.yields:
+            refuse("a generator function is not supported", "use a generator expression")
         self.variables = {**arguments, JUMP: NONE, RESULT: IRRELEVANT}
-        self.block(self.flow.body, frozenset(), lambda: self._return(ast.Return(None)))
+        self.block(self.flow.body, self.flow.captured, lambda: self._return(ast.Return(None)))
         return self.variables[RESULT]
 
     def block(
@@ -107,22 +110,26 @@ class Frame(Expressions):
         self.branch(condition, sides[0], sides[1], needed)
 
     def _for(self, node: ast.For) -> None:
-        items = items_of(self.evaluate(node.iter))
+        iterable = self.evaluate(node.iter)
         self.at(node)
-        trace, before, versions = current(), dict(self.variables), dict(current().versions)
-        if not items.is_listed:
-            try:
-                self._counted(node, items)
-            except NeedsConstant as error:
-                is_outer = error.value is not None and active().sees(error.value)
-                if is_outer or trace.example(items.length) is None:
-                    raise
-                self.variables, trace.versions = before, versions
-                self.at(node)
-                self._unrolled(node, items)
-        else:
-            self._unrolled(node, items)
+        items, before = items_of(iterable), dict(self.variables)
+        length = len(iterable) if isinstance(iterable, list | dict) else None
+
+        def unroll() -> None:
+            self.variables = before
+            for i in items.positions():
+                trip = partial(self._trip, node, partial(self._take, node, items, i))
+                self.unless_jumping(trip, self.flow.needed_around[node])
+
+        loop_or_unroll(items, partial(self._counted, node, items), unroll)
+        if length is not None and length != len(iterable):
+            self.at(node)
+            refuse(f"this {type(iterable).__name__} changes its length in the loop over it")
         self._end_loop(node)
+
+    def _take(self, node: ast.For, items: Items, i: Value) -> None:
+        self.at(node)
+        self.assign(node.target, items.item(i))
 
     def _trip(self, node: ast.For | ast.While, first: Action = lambda: None) -> None:
         first()
@@ -131,11 +138,6 @@ class Frame(Expressions):
         self.variables[JUMP] = (
             number_of(choose(jump.eq(CONTINUE), NONE, jump)) if may_leave(node) else NONE
         )
-
-    def _unrolled(self, node: ast.For, items: Items) -> None:
-        for number in range(items.constant_length()):
-            take = lambda number=number: self.assign(node.target, items.item(items.start + number))  # noqa: E731
-            self.unless_jumping(partial(self._trip, node, take), self.flow.needed_around[node])
 
     def _carrying(
         self, node: ast.For | ast.While, build: Callable[[Any, Callable[..., Any]], Any]
@@ -154,7 +156,7 @@ class Frame(Expressions):
 
     def _counted(self, node: ast.For, items: Items) -> None:
         def trip(i: Value) -> None:
-            self._trip(node, lambda: self.assign(node.target, items.item(i)))
+            self._trip(node, partial(self._take, node, items, i))
 
         def plain(state: Any, through: Callable[..., Any]) -> Any:
             step = lambda i, now: through(now, partial(trip, i))  # noqa: E731
@@ -208,6 +210,7 @@ class Frame(Expressions):
             after_break()
 
     def _return(self, node: ast.Return) -> None:
+        self.returns.add(active().location)
         self.variables[RESULT] = self.evaluate(node.value) if node.value else None
         self.variables[JUMP] = RETURN
 
@@ -241,7 +244,10 @@ class Frame(Expressions):
         if isinstance(node.target, ast.Subscript):
             container, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
             self.at(node)
-            operators.set_item(container, key, updated(operators.get_item(container, key)))
+            old = operators.get_item(container, key)
+            new = updated(old)
+            if not (new is old and isinstance(container, list | dict)):
+                operators.set_item(container, key, new)
             return
         old = self.evaluate(node.target)
         new = updated(old)
@@ -280,6 +286,8 @@ class Frame(Expressions):
             call = item.context_expr
             if not (isinstance(call, ast.Call) and self.evaluate(call.func) is np.errstate):
                 refuse("`with` is supported only for np.errstate")
+            if item.optional_vars:
+                refuse("np.errstate gives nothing to name with `as`")
             if any(self.evaluate(each.value) not in ("ignore", "warn") for each in call.keywords):
                 refuse("compiled code cannot act on floating-point events", 'use "ignore"')
         self.block(node.body, self.flow.needed_after[node])

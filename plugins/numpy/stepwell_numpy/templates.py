@@ -6,7 +6,7 @@ A template takes any of those values apart into IR values, and makes one value o
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +23,13 @@ from stepwell_numpy.scalars import as_scalar, within_64_bits
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     IRRELEVANT,
+    NO_INPUT,
     Array,
     Base,
     Choice,
     Layout,
     Scalar,
+    Source,
     Symbolic,
     is_number,
     python_type,
@@ -85,6 +87,7 @@ class Items(Template):
     items: tuple[Template, ...]
 
     def take_apart(self, value: Any) -> list[Value]:
+        current().own_lists.pop(id(value), None)  # a change to it would miss the merged list
         given = [value] * len(self.items) if value is IRRELEVANT else value
         return [
             part for t, item in zip(self.items, given, strict=True) for part in t.take_apart(item)
@@ -120,7 +123,8 @@ class ArraySlot(Template):
     """`numbers` are the extents and the layout, with None for those that differ.
 
     `base` is the one base of all the arrays, or else None, and a tensor of `type` is passed along.
-    Arrays whose bases are not alike are passed as C-ordered copies.
+    Arrays whose bases are not alike are passed as C-ordered copies. `inputs` and `may_be_view` make
+    its `Source`.
     """
 
     dtype: np.dtype[Any]
@@ -133,7 +137,8 @@ class ArraySlot(Template):
     origins: frozenset[int]
     copies: bool
     is_copy: bool
-    copies_views: bool
+    inputs: frozenset[int]
+    may_be_view: bool
     sources: frozenset[Base] = field(compare=False)
 
     def take_apart(self, value: Any) -> list[Value]:
@@ -145,14 +150,14 @@ class ArraySlot(Template):
         parts = [index(number) for number, common in pairs if common is None]
         if self.base is None:
             parts += [memory.version(array.base), *[which] * bool(self.origins)]
-        return parts
+        return parts + [value.identity.which] * (len(self.inputs) > 1)
 
     def _anything(self) -> list[Value]:
         parts = [index(0) for number in self.numbers if number is None]
         if self.base is None:
             extents = [index(n or 0) for n in self.numbers[: len(self.type.shape)]]
             parts += [empty(*extents, type=self.type), *[index(-1)] * bool(self.origins)]
-        return parts
+        return parts + [index(NO_INPUT)] * (len(self.inputs) > 1)
 
     def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
         rank = len(self.type.shape)
@@ -163,15 +168,16 @@ class ArraySlot(Template):
         extents, rest = [index(n) for n in numbers[: rank + self.ndim]], numbers[rank + self.ndim :]
         base = self.base
         if base is None:
-            base = Base(self.type, tuple(extents[:rank]), self.origins)
-            base.is_copy, base.copies_views = self.is_copy, self.copies_views
+            base = Base(self.type, tuple(extents[:rank]), self.origins, is_copy=self.is_copy)
             current().versions[base] = next(parts)
             base.which = next(parts) if self.origins else None
             made.append((base, self))
         width = 1 if self.is_flat else rank
         origin, *steps = (tuple(rest[at * width : (at + 1) * width]) for at in range(self.ndim + 1))
         layout = Layout(origin, tuple(steps), self.is_flat)
-        return Array(base, tuple(extents[rank:]), layout, self.writeable)
+        which = next(parts) if len(self.inputs) > 1 else index(min(self.inputs))
+        source = Source(which, self.inputs, self.may_be_view)
+        return Array(base, tuple(extents[rank:]), layout, self.writeable, source)
 
 
 def _promised(number: Value, is_extent: bool) -> Value:
@@ -229,8 +235,7 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
     values = [value for value in values if value is not IRRELEVANT]
     if not values:
         return Fixed(IRRELEVANT)
-    sees: Callable[[Value], bool] = lambda value: active().sees(value, outer)  # noqa: E731
-    if all(_is_same(values[0], value) for value in values) and _exists(values[0], sees, known):
+    if all(_is_same(values[0], value) for value in values) and _exists(values[0], outer, known):
         return Fixed(values[0])
     kinds: list[Any] = []
     options = [option for value in values for option in _options(value)]
@@ -241,7 +246,7 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
         return Union(tuple(common(alike, outer, known) for alike in by_kind))
     first = values[0]
     if isinstance(first, Array):
-        return _common_array(values, sees, known)
+        return _common_array(values, outer, known)
     if isinstance(kinds[0], type):
         return ScalarSlot(kinds[0])
     if isinstance(kinds[0], Fixed):
@@ -255,15 +260,26 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
     )
 
 
-def _exists(value: Any, sees: Callable[[Value], bool], known: Any) -> bool:
+def _exists(value: Any, outer: Scope, known: Any) -> bool:
     """Whether the value means the same outside the region that it comes from."""
     if isinstance(value, Array):
-        return value.base in known and all(sees(a) for n in _numbers(value) for a in n.atoms)
+        atoms = [atom for number in _numbers(value) for atom in number.atoms]
+        return value.base in known and _in_sight([*atoms, value.identity.which], outer)
     if isinstance(value, Scalar):
-        return sees(value.value)
-    if isinstance(value, Choice) and not sees(value.tag):
+        return _in_sight([value.value], outer)
+    if isinstance(value, Choice) and not _in_sight([value.tag], outer):
         return False
-    return all(_exists(part, sees, known) for part in parts_of(value))
+    if isinstance(value, Symbolic) and value.home and not _encloses(value.home, outer):
+        return False
+    return all(_exists(part, outer, known) for part in parts_of(value))
+
+
+def _in_sight(values: Iterable[Value], scope: Scope) -> bool:
+    return all(active().sees(value, scope) for value in values)
+
+
+def _encloses(home: Scope, scope: Scope | None) -> bool:
+    return scope is not None and (scope is home or _encloses(home, scope.parent))
 
 
 def parts_of(value: Any) -> Sequence[Any]:
@@ -277,7 +293,7 @@ def parts_of(value: Any) -> Sequence[Any]:
     return value.parts if isinstance(value, Symbolic) else ()
 
 
-def _common_array(arrays: Sequence[Array], sees: Callable[[Value], bool], known: Any) -> ArraySlot:
+def _common_array(arrays: Sequence[Array], outer: Scope, known: Any) -> ArraySlot:
     first = arrays[0]
     types = {array.base.type for array in arrays}
     copies = len(types) > 1 or len({array.layout.is_flat for array in arrays}) > 1
@@ -291,7 +307,7 @@ def _common_array(arrays: Sequence[Array], sees: Callable[[Value], bool], known:
         for a in arrays
     ]
     numbers = tuple(
-        column[0] if len(set(column)) == 1 and all(map(sees, column[0].atoms)) else None
+        column[0] if len(set(column)) == 1 and _in_sight(column[0].atoms, outer) else None
         for column in zip(*map(_numbers, alike), strict=True)
     )
     return ArraySlot(
@@ -305,12 +321,7 @@ def _common_array(arrays: Sequence[Array], sees: Callable[[Value], bool], known:
         frozenset().union(*(array.base.origins for array in arrays)),
         copies,
         copies or any(array.base.is_copy for array in arrays),
-        any(a.base.copies_views or (copies and _is_view_of_input(a)) for a in arrays),
+        frozenset().union(*(array.identity.numbers for array in arrays)),
+        any(array.identity.may_be_view for array in arrays),
         frozenset(array.base for array in arrays),
     )
-
-
-def _is_view_of_input(array: Array) -> bool:
-    base = array.base
-    is_whole = array.lies_like(whole(base, base.extents, range(len(base.extents))))
-    return bool(base.origins) and array.source is None and not (base.links and is_whole)

@@ -53,6 +53,7 @@ class Trace:
         self.builder, self.is_careful = builder, is_careful
         self.examples: dict[Value, Any] = {}
         self.versions: dict[Base, Value] = {}
+        self.facts: dict[Value, bool] = {}  # what the conditions on the current path are
         self.written: set[int] = set()
         self.errors: dict[str, Callable[..., BaseException]] = {}
         self.guards: dict[Value, None] = {}

@@ -7,23 +7,28 @@ from typing import Any, NamedTuple
 
 from stepwell import Builder, CompileError, Function, Location, Module, Value
 from stepwell.convention import Convention, FixedResult
-from stepwell_numpy.captures import Captures, Place
+from stepwell_numpy.captures import Captures, Place, Snapshot
 from stepwell_numpy.functions import Tracer
 from stepwell_numpy.inputs import Inputs, Key, Knowledge
+from stepwell_numpy.nesting import leaves_of, unflatten
 from stepwell_numpy.results import Export, Exporter, Finisher
-from stepwell_numpy.signature import Groups, Signature, flatten, kind_of, overlapping, unflatten
+from stepwell_numpy.signature import Groups, Signature, kind_of, overlapping
 from stepwell_numpy.trace import Restart, Trace, Unreachable
 from stepwell_numpy.values import Array
 
 
 class Translation(NamedTuple):
-    """If `is_direct`, the compiled code takes the call's own arguments and gives its result."""
+    """If `is_direct`, the compiled code takes the call's own arguments and gives its result.
+
+    `written` numbers the leaves that it may write.
+    """
 
     module: Module
     convention: Convention
     signature: Signature
     finish: Finisher | None
-    contents: Sequence[tuple[Any, Any]]
+    snapshots: Sequence[Snapshot]
+    captured_numbers: Sequence[tuple[Place, Any]]
     written: set[int]
     is_direct: bool
 
@@ -41,8 +46,7 @@ class Translator:
     ) -> None:
         self.function, self.table, self.fastmath = function, table, fastmath
         self.call, self.knowledge = call, knowledge
-        self.given: list[Any] = []
-        flatten(call, self.given)
+        self.given = leaves_of(call)
         self.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
         self.groups: Groups = ()
         self.equal: dict[Key, Key] = {}
@@ -73,25 +77,28 @@ class Translator:
         with trace.running():
             inputs.bind(trace, params)
             try:
-                result = Tracer(self.table, captures).calls.call(
+                tracer = Tracer(self.table, captures)
+                result = tracer.calls.call(
                     self.function, *unflatten(self.call, iter(inputs.traced))
                 )
-                trace.builder.location = self.location
+                trace.builder.location = tracer.result_location or self.location
                 export = exporter.export(result)
             except Unreachable:
                 export, exporter.values = Export(FixedResult(None)), []
             body = trace.close(exporter.values)
-        self._require_separate(inputs, trace.written)
+        written = self._written_leaves(inputs, trace.written)
+        self._require_separate(inputs, written)
         attrs = {"distinct": True} | ({"fastmath": True} if self.fastmath else {})
-        guards = tuple(captures.guards.values())
+        guards = tuple(captures.guards)
         return Translation(
             Module((Function(self.function.__name__, body, attrs),)),
             Convention(tuple(inputs.params(trace.written)), export.result, guards, trace.errors),
             inputs.signature,
             export.finish,
-            captures.contents,
-            trace.written,
-            is_direct and not (export.finish or captures.contents or trace.relies_on_read_only),
+            captures.snapshots,
+            captures.numbers,
+            written,
+            is_direct and not (export.finish or captures.snapshots or trace.relies_on_read_only),
         )
 
     def _hidden(self, inputs: Inputs, place: Place) -> Any:
@@ -102,18 +109,20 @@ class Translator:
         hidden.append(place)
         raise Restart
 
-    def _require_separate(self, inputs: Inputs, written: set[int]) -> None:
-        """Arrays that overlap are separate tensors only as long as none of them is written."""
-        changed = {
+    def _written_leaves(self, inputs: Inputs, positions: set[int]) -> set[int]:
+        return {
             number
             for number, leaf in enumerate(inputs.traced)
-            if isinstance(leaf, Array) and leaf.base.origins & written
-        }
-        groups = overlapping(inputs.leaves)
-        if not self.groups and any(changed.intersection(group) for group in groups):
+            if isinstance(leaf, Array) and leaf.base.origins & positions
+        }.union(*self.groups)
+
+    def _require_separate(self, inputs: Inputs, written: set[int]) -> None:
+        """Arrays that overlap are separate tensors only as long as none of them is written."""
+        groups = overlapping(inputs.leaves, written)
+        if groups != self.groups:
             self.groups, self.equal = groups, {}
             raise Restart
-        for number in changed:
+        for number in written:
             kind = inputs.signature.kinds[number]
             if kind.overlaps_itself and kind.writeable:
                 cause = "writing to an array whose elements share memory is not supported"

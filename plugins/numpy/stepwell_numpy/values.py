@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell import Type, Value
+from stepwell.builder import Scope
 from stepwell_affine.algebra import product
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
@@ -24,6 +25,8 @@ class Symbolic:
 
     parts: Sequence[Any] = ()
     """For one that is made of other values, those."""
+    home: Scope | None = None
+    """For one that holds values which `parts` does not show, the region that it cannot leave."""
 
     def truth(self) -> Any:
         """What `bool` gives, for one that is neither a number nor an array."""
@@ -73,8 +76,6 @@ class Base:
     is_stale: bool = False
     is_copy: bool = False
     """Whether it only holds the values of what it may be, so that no write can reach that."""
-    copies_views: bool = False
-    """Whether what it copies may be a view of an input, and not the input itself."""
 
 
 class Layout(NamedTuple):
@@ -100,15 +101,35 @@ class Layout(NamedTuple):
         return place
 
 
+NO_INPUT = -1
+
+
+class Source(NamedTuple):
+    """Which input an array is, as an object: at run time `which`, one of the `numbers`."""
+
+    which: Value
+    numbers: frozenset[int]
+    may_be_view: bool = False
+    """Whether, where it is `NO_INPUT`, it may still be a view of one."""
+
+    @staticmethod
+    def of(number: int, may_be_view: bool = False) -> Source:
+        return Source(index(number), frozenset([number]), may_be_view)
+
+
 @dataclass(frozen=True, eq=False)
 class Array(Symbolic):
-    """A view of a base. `source` numbers the input that this very object is."""
+    """A view of a base. Without a `source`, it is none of the objects that were passed in."""
 
     base: Base
     extents: tuple[Value, ...]
     layout: Layout
     writeable: bool = True
-    source: int | None = None
+    source: Source | None = None
+
+    @property
+    def identity(self) -> Source:
+        return self.source or Source.of(NO_INPUT, may_be_view=bool(self.base.origins))
 
     @property
     def dtype(self) -> DType:

@@ -1,0 +1,36 @@
+"""Which constants may be computed with while compiling, because they cannot change afterwards."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from types import EllipsisType, FunctionType, ModuleType, NoneType
+from typing import Any
+
+import numpy as np
+
+from stepwell_numpy.nesting import leaves_of
+from stepwell_numpy.trace import attempt, refuse
+
+IMMUTABLE = (
+    *(int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
+    *(np.generic, np.dtype, np.finfo, np.iinfo),
+)
+_STATELESS = (NoneType, EllipsisType, type, FunctionType, ModuleType, np.ufunc)
+
+
+def computed(action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`attempt`, for an action that looks inside its arguments."""
+    for leaf in leaves_of((args, kwargs)):
+        if not isinstance(leaf, IMMUTABLE + _STATELESS):
+            refuse(
+                f"computing with a {type(leaf).__name__} is not supported, as it may change",
+                "use numbers, strings, tuples, lists, dicts and arrays",
+            )
+    return attempt(action, *args, **kwargs)
+
+
+def overrides(value: Any, *methods: str) -> bool:
+    """Whether the value's class has its own version of any of these special methods."""
+    kind = type(value)
+    return any(getattr(kind, name, None) is not getattr(object, name, None) for name in methods)

@@ -1,0 +1,49 @@
+"""Tuples, lists and dicts, which the compiler looks into."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from stepwell_numpy.trace import refuse
+
+
+def is_nest(value: Any) -> bool:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
+    return is_named_tuple or type(value) in (tuple, list, dict)
+
+
+def require_plain(value: Any) -> None:
+    """Refuse a subclass of a container, whose items can be neither traced nor guarded."""
+    if isinstance(value, tuple | list | dict) and not is_nest(value):
+        refuse(f"a {type(value).__name__} is not supported", "use a plain tuple, list or dict")
+
+
+def rebuilt(container: Any, items: list[Any]) -> Any:
+    """A tuple, list or dict like this one, with other items."""
+    if isinstance(container, dict):
+        return dict(zip(container, items, strict=True))
+    return container._make(items) if hasattr(container, "_make") else type(container)(items)
+
+
+def flatten(value: Any, leaves: list[Any]) -> Any:
+    """Add what is inside tuples, lists and dicts to the leaves. Returns a key for the nesting."""
+    if type(value) is dict:
+        return dict, tuple(value), flatten(list(value.values()), leaves)
+    if is_nest(value):
+        return type(value), tuple([flatten(item, leaves) for item in value])
+    leaves.append(value)
+    return None
+
+
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(value, leaves)
+    return leaves
+
+
+def unflatten(like: Any, leaves: Iterator[Any]) -> Any:
+    if not is_nest(like):
+        return next(leaves)
+    items = like.values() if isinstance(like, dict) else like
+    return rebuilt(like, [unflatten(item, leaves) for item in items])

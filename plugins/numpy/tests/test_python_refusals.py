@@ -1,0 +1,217 @@
+"""What cannot be compiled is a CompileError at the line marked `# here`, and changes nothing."""
+
+import collections
+import inspect
+import math
+import traceback
+
+import numpy as np
+import pytest
+
+import stepwell
+
+PROGRAMS = []
+SEEN, ORDERED, LOG = {1}, collections.OrderedDict(w=np.ones(3)), []
+
+
+def refused(function):
+    PROGRAMS.append(function)
+    return function
+
+
+class Switch:
+    def __bool__(self):
+        return True
+
+    def __add__(self, other):
+        return other
+
+
+SWITCH = Switch()
+
+
+@refused
+def handler(a, n):
+    try:  # here
+        a += 1
+    finally:
+        a += 1
+
+
+@refused
+def printing(a, n):
+    a += 1
+    print(a)  # here
+
+
+@refused  # here
+def generator(a, n):
+    yield a
+
+
+@refused
+def inner_generator(a, n):
+    def items():  # here
+        return
+        yield
+
+    return items()
+
+
+@refused
+def changed_global_list(a, n):
+    LOG.append(n)  # here
+
+
+@refused
+def untracked_alias(a, n):
+    b = a + 1
+    c = b if a[0] > n else b * 2
+    c += 1
+    return b + 1  # here
+
+
+@refused
+def list_with_two_names(a, n):
+    first = [n]
+    second = first if a[0] > 0 else [2]
+    first[0] = 7  # here
+    return second
+
+
+@refused
+def list_changed_while_iterated(a, n):
+    items = [1, 2]
+    for item in items:  # here
+        if item == 1:
+            items.append(3)
+
+
+@refused
+def iterator_used_on_each_trip(a, n):
+    pairs = enumerate(a)
+    for _ in range(n):
+        for _ in pairs:  # here
+            pass
+
+
+def make_adder(x):
+    return lambda y: x + y
+
+
+@refused
+def closure_leaves_a_branch(a, n):
+    add = make_adder(a * 2) if a[0] > n else make_adder(a * 3)  # here
+    return add(a)
+
+
+@refused
+def growing_rank(a, n):
+    for _ in range(int(a[0])):  # here
+        a = a[None]
+    return a
+
+
+@refused
+def growing_list(a, n):
+    items = []
+    while a[0] > len(items):
+        items.append(1)  # here
+
+
+@refused
+def mutable_set(a, n):
+    return 1 in SEEN  # here
+
+
+@refused
+def dict_subclass(a, n):
+    return ORDERED["w"] + a  # here
+
+
+@refused
+def own_truth(a, n):
+    return a if SWITCH else n  # here
+
+
+@refused
+def own_operator(a, n):
+    return SWITCH + 1  # here
+
+
+@refused
+def own_text(a, n):
+    return f"{SWITCH}"  # here
+
+
+@refused
+def own_str(a, n):
+    return str(SWITCH)  # here
+
+
+@refused
+def dict_view(a, n):
+    return {"a": a}.values()  # here
+
+
+@refused
+def three_sides(a, n):
+    return math.hypot(n, n, n)  # here
+
+
+@refused
+def results_that_may_be_one_array(a, n):
+    b = a + 1
+    return b, b if a[0] > n else a * 2  # here
+
+
+@refused
+def keyword_to_list_method(a, n):
+    return [a].pop(index=0)  # here
+
+
+@refused
+def too_many_for_int(a, n):
+    return int(n, 2)  # here
+
+
+@refused
+def endless_recursion(a, n):
+    return endless_recursion(a, n)  # here
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_refusal(function):
+    lines, first = inspect.getsourcelines(function)
+    marked = first + next(at for at, line in enumerate(lines) if line.endswith("# here\n"))
+    a = np.ones(3)
+    with pytest.raises(stepwell.CompileError) as caught:
+        stepwell.jit(function)(a, 2)
+    assert caught.value.location[:2] == (__file__, marked)
+    assert a.tolist() == [1, 1, 1]
+
+
+def inner(größe):
+    return größe + größe + sorted(größe)
+
+
+def outer(a):
+    return 1 + inner(a)
+
+
+def test_the_message_has_a_caret_and_the_callers():
+    with pytest.raises(stepwell.CompileError) as caught:
+        stepwell.jit(outer)(np.ones(3))
+    cause, line, caret, caller, hint = str(caught.value).splitlines()
+    assert cause.endswith("sorted is not supported")
+    assert caret.index("^") == line.index("sorted")
+    assert caller.endswith(f"{__file__}:{outer.__code__.co_firstlineno + 1}:16")
+    assert hint.startswith("hint: ")
+
+
+def test_the_traceback_does_not_go_into_the_compiler():
+    with pytest.raises(stepwell.CompileError) as caught:
+        stepwell.jit(outer)(np.ones(3))
+    assert len(traceback.extract_tb(caught.tb)) <= 2
+    assert caught.value.__cause__ is None
+    assert caught.value.__context__ is None or caught.value.__suppress_context__
