@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from stepwell import Op, Target, Value
 from stepwell_affine.algebra import ceildiv
-from stepwell_affine.axioms import INDEX, floordiv, min_, rem
+from stepwell_affine.axioms import INDEX, floordiv, max_, min_, rem
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
 from stepwell_affine.ranges import form, interval
@@ -15,6 +15,9 @@ from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import read, write
 from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
+
+WIDEST_SHUFFLED_STRIDE = 2
+"""Up to this stride, all the elements between are read too, and the wanted ones picked out."""
 
 UNKNOWN_EXTENT = 256
 _GATHERED_ELEMENT = 2.0
@@ -29,9 +32,16 @@ def guess(extent: Value | Form) -> int:
     return max(greatest if greatest - least <= 4096 else UNKNOWN_EXTENT, least, 1)
 
 
-def magnitude(step: Form) -> int:
-    """The size of a stride whose unknown factors are extents."""
-    return sum(abs(c) * math.prod(map(guess, monomial)) for monomial, c in step.terms.items())
+def typical(number: Form) -> int:
+    """What an index is, if the unknown ones in it are typical extents."""
+    return sum(c * math.prod(map(_typical, monomial)) for monomial, c in number.terms.items())
+
+
+def _typical(atom: Value) -> int:
+    extreme = atom.made_by(min_) or atom.made_by(max_)
+    if extreme is None:
+        return guess(atom)
+    return (min if extreme.axiom is min_ else max)(typical(form(side)) for side in extreme.operands)
 
 
 def instructions(op: Op) -> float:
@@ -91,8 +101,10 @@ class Estimate:
         cost = weight([op])
         if lane is None:
             return cost
-        if op.axiom in (read, write) and self.kernel.stride(Access.of(op), lane) not in (-1, 0, 1):
-            return _GATHERED_ELEMENT
+        if op.axiom in (read, write) and (stride := self.kernel.stride(Access.of(op), lane)) != 1:
+            if stride is None or op.axiom is write or abs(stride) > WIDEST_SHUFFLED_STRIDE:
+                return _GATHERED_ELEMENT
+            cost += abs(stride)
         if op.results and op.result.type is INDEX:
             return cost
         extent = guess(self.kernel.extents[lane])

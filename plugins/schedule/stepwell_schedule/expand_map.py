@@ -100,7 +100,9 @@ def natural_order(kernel: Kernel) -> list[int]:
 
     def strides(axis: int) -> float:
         slopes = [(a, kernel.slope(kernel.address(a), kernel.axes[axis])) for a in kernel.accesses]
-        sizes = [(2 if a.writes else 1, costs.magnitude(s)) for a, s in slopes if s and s != 0]
+        sizes = [
+            (2 if a.writes else 1, max(abs(costs.typical(s)), 1)) for a, s in slopes if s and s != 0
+        ]
         total = sum(weight for weight, _ in sizes)
         return sum(weight * math.log(size) for weight, size in sizes) / total if total else 0
 

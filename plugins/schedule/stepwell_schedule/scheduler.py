@@ -26,9 +26,11 @@ from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
 from stepwell_schedule.patterns import Patterns
+from stepwell_schedule.peel import peeled
 from stepwell_schedule.reshape import collapsed, unrolled
 from stepwell_schedule.share_loops import share_named_loops
 
+_MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
 _HOT_POOL = 4  # inside a loop the workers are still spinning, so smaller tasks pay
 
 
@@ -40,9 +42,10 @@ class Scheduler(Rewriter):
         self.context, self.expands = context, expands
         self.patterns = Patterns(context)
         self.is_nested = self.is_in_leaf = self.is_in_loop = False
+        self.peels = 0
 
     @contextmanager
-    def where(self, **state: bool) -> Iterator[None]:
+    def where(self, **state: int) -> Iterator[None]:
         outer = {name: getattr(self, name) for name in state}
         vars(self).update(state)
         yield
@@ -64,6 +67,9 @@ class Scheduler(Rewriter):
             kernel = Kernel(self.draft(op))
         if not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
             return self.again(lambda: active().place(simpler))
+        if not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel)):
+            with self.where(peels=self.peels + 1):
+                return self.again(in_parts)
         site = self.site()
         pattern = self.patterns.choose(kernel, site)
         fill_in(kernel.op, expansion=pattern.name)

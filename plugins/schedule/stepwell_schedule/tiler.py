@@ -23,6 +23,7 @@ from stepwell_arith.operators import broadcast, convert
 from stepwell_arith.types import I32, I64, VectorType, lanes_of, size_of, with_lanes
 from stepwell_arith.vectors import extract, iota, pack, shuffle
 from stepwell_buffer.axioms import load, memory_of, position, read, store, write
+from stepwell_schedule.costs import WIDEST_SHUFFLED_STRIDE
 from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
 
 Carried = Sequence[Value]
@@ -249,9 +250,11 @@ class Tiler:
         if stride == 1:
             counts = () if count is None else (count,)
             return load(access.buffer, self._position(access, copy), *counts, type=type)
-        if stride == -1 and count is None:
-            forwards = load(access.buffer, self._position(access, copy) - (width - 1), type=type)
-            return shuffle(forwards, lanes=tuple(reversed(range(width))))
+        if stride and abs(stride) <= WIDEST_SHUFFLED_STRIDE and count is None:
+            lanes = [lane * stride - min(stride, 0) * (width - 1) for lane in range(width)]
+            span = VectorType(type.element, max(lanes) + 1)
+            whole = load(access.buffer, self._position(access, copy) - lanes[0], type=span)
+            return shuffle(whole, lanes=tuple(lanes))
         return pack(*(read(access.buffer, *at) for _, at in self._real_lanes(access, copy)))
 
     def _write(self, access: Access, copy: int, value: Value) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stepwell import Compiler, Settings, Target, testing
+from stepwell_affine.algebra import maximum, minimum
 from stepwell_affine.loops import reduce_over
 from stepwell_arith import axioms as arith
 from stepwell_arith.elementary.axioms import exp
@@ -106,6 +107,30 @@ def test_a_large_transpose_is_blocked():
     module = check(lambda x: made([130, 150], lambda i, j: x[j, i]), np.transpose, (150, 130))
     (kernel,) = kernels(decided(module))
     assert (kernel.attrs["expansion"], kernel.attrs["tiles"]) == ("transpose", (32, 32))
+
+
+def test_borders_are_cut_off_a_loop_that_clamps():
+    def blur(x):
+        return made([50, 100], lambda i, j: x[i, maximum(j - 1, 0)] + x[i, minimum(j + 2, 99)])
+
+    columns = np.arange(100)
+    module = check(
+        blur,
+        lambda x: x.take(columns - 1, 1, mode="clip") + x.take(columns + 2, 1, mode="clip"),
+        (50, 100),
+    )
+    inside, borders = kernels(decided(module))
+    assert (inside.operands[1].constant, inside.attrs["vector"]) == (97, 1)
+    assert borders.operands[1].constant == 3
+
+
+def test_every_other_element_is_read_by_a_shuffle():
+    module = check(
+        lambda x: made([64], lambda i: x[i * 2] - x[127 - i * 2]),
+        lambda x: x[::2] - x[::-2],
+        (128,),
+    )
+    assert testing.count(testing.lower(module, "schedule.expand"), "arith.shuffle") == 2
 
 
 def test_a_short_last_axis_is_not_the_one_in_lanes():

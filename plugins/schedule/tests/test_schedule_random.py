@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from stepwell import Compiler, IRError, Settings, Target, testing
 from stepwell.structure import branch
+from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import from_int, to_int
 from stepwell_affine.loops import for_range, reduce_over
 from stepwell_arith import axioms as arith
@@ -125,6 +126,41 @@ def test_any_legal_decisions_give_one_result(body, extents, element, is_static, 
     except IRError:
         assume(False)
     args = [small_integers(shape, element, seed) for seed, shape in enumerate(shapes)]
+    assert_schedule_keeps_meaning(module, args, target, grain=1)
+
+
+def border(kind, x, n, i, j, shift):
+    at = j + shift
+    if kind == "clamp":
+        return x[i, minimum(maximum(at, 0), n - 1)]
+    if kind == "wrap":
+        return x[i, choose(at < 0, n - 1, choose(at >= n, 0, at))]
+    if kind == "skip":
+        return branch((at * 2).ne(n) & (at > 1), lambda: x[i, n - 1 - j], lambda: x[i, 0])[0]
+    return branch((n - at <= 3) | at.eq(0), lambda: x[i, j] * 2, lambda: x[i, j // 2])[0]
+
+
+@given(
+    reads=st.lists(
+        st.tuples(st.sampled_from(["clamp", "wrap", "skip", "join"]), st.integers(-50, 50)),
+        min_size=1,
+        max_size=3,
+    ),
+    width=st.sampled_from([0, 1, 5, 20, 90]),
+    is_static=st.booleans(),
+    target=st.sampled_from(TARGETS),
+)
+def test_peeling_borders_gives_one_result(reads, width, is_static, target):
+    def build(x, out):
+        n = extents_of(x)[1]
+
+        def point(i, j):
+            out[i, j] = sum((border(kind, x, n, i, j, s) for kind, s in reads), start=out[i, j])
+
+        for_each([3, n], point)
+
+    module = testing.module_of([BufferType(I64, (3, width if is_static else None))] * 2, build)
+    args = [small_integers((3, width), I64, seed) for seed in range(2)]
     assert_schedule_keeps_meaning(module, args, target, grain=1)
 
 

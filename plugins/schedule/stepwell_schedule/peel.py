@@ -1,0 +1,126 @@
+"""Cut the borders off a kernel whose innermost loop clamps, wraps or branches on its coordinate.
+
+Padding, rolling and joining read that way. Between the borders every such choice goes one way, so
+the accesses there are dense and the loop goes in lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from stepwell import Op, Replacement, Rewriter, Rule, Value
+from stepwell.structure import boolean
+from stepwell_affine.algebra import ceildiv, choose, maximum, minimum
+from stepwell_affine.axioms import compare, index, max_, min_, select
+from stepwell_affine.forms import Form
+from stepwell_affine.ranges import form
+from stepwell_arith.axioms import PREDICATES
+from stepwell_buffer.axioms import for_each
+from stepwell_schedule import costs
+from stepwell_schedule.expand_map import natural_order
+from stepwell_schedule.kernel import Kernel
+
+_CHOICES = (compare, min_, max_)
+_LONGEST_UNROLLED = 8
+_NARROW_BORDERS = 32
+
+
+class _Interior:
+    """The run of a loop, around its middle, over which each comparison with it has one outcome.
+
+    `signs` holds the sign there of each choosing op's first operand minus its second.
+    """
+
+    def __init__(self, kernel: Kernel, loop: Value) -> None:
+        self.signs: dict[Op, int] = {}
+        self.limits: list[tuple[int, Form]] = []
+        middle = costs.typical(form(kernel.extents[loop])) // 2
+        known: dict[Value, Form] = {}
+        for op in kernel.op.regions[0].walk():
+            if op.axiom is select and (test := op.operands[0].op) and test in self.signs:
+                side = op.operands[1 if self.outcome(test).constant else 2]
+                known[op.result] = form(side).substitute(known)
+            if op.axiom not in _CHOICES:
+                continue
+            a, b = (form(operand).substitute(known) for operand in op.operands)
+            slope, rest = (a - b).split(loop)
+            if slope.constant and kernel.is_outer(*rest.atoms):
+                self._choose(
+                    op, slope.constant, rest, slope.constant * middle + costs.typical(rest)
+                )
+                if op.axiom is not compare:
+                    known[op.result] = a if self.outcome(op) is op.operands[0] else b
+
+    def _choose(self, op: Op, slope: int, rest: Form, at_middle: int) -> None:
+        """Each limit says that `slope * coordinate + rest` is not negative."""
+        holds = PREDICATES[op.attrs["predicate"]] if op.axiom is compare else None
+        sign = 1 if at_middle >= 0 else -1
+        allows_ties = holds is None or holds(0, 0) == holds(sign, 0)
+        self.signs[op] = sign
+        self.limits.append((slope * sign, rest * sign - (not allows_ties)))
+
+    def outcome(self, op: Op) -> Value:
+        if op.axiom is compare:
+            return boolean(PREDICATES[op.attrs["predicate"]](self.signs[op], 0))
+        return op.operands[(self.signs[op] > 0) == (op.axiom is min_)]
+
+    def bounds(self, extent: Value) -> tuple[Value, Value]:
+        start, stop = index(0), extent
+        for slope, rest in self.limits:
+            if slope > 0:
+                start = maximum(start, ceildiv(-rest, slope))
+            else:
+                stop = minimum(stop, index(rest) // -slope + 1)
+        start = minimum(start, extent)
+        return start, maximum(stop, start)
+
+    def settle(self, new: Rewriter, op: Op) -> Replacement:
+        return new.all([self.outcome(op)]) if op in self.signs else None
+
+
+def peeled(kernel: Kernel) -> Callable[[], None] | None:
+    """What builds the kernel in parts, if that lets its innermost loop go in lanes."""
+    if not (kernel.axes and kernel.is_leaf) or kernel.op.regions[0].axioms.isdisjoint(_CHOICES):
+        return None
+    axis = natural_order(kernel)[-1]
+    loop, extent = kernel.axes[axis], kernel.op.operands[axis]
+    is_ragged = any(kernel.slope(kernel.address(a), loop) is None for a in kernel.accesses)
+    if not (is_ragged or loop in kernel.rigid) or not (interior := _Interior(kernel, loop)).signs:
+        return None
+    if extent.constant is not None and extent.constant <= _LONGEST_UNROLLED:
+        return partial(_part, kernel, axis, index(1), lambda _: map(index, range(extent.constant)))
+    return partial(_in_parts, kernel, axis, interior)
+
+
+def _in_parts(kernel: Kernel, axis: int, interior: _Interior) -> None:
+    extent = kernel.op.operands[axis]
+    start, stop = interior.bounds(extent)
+    _part(kernel, axis, stop - start, lambda j: [start + j], [Rule(_CHOICES, interior.settle)])
+    borders = extent - (stop - start)
+    if costs.typical(form(borders)) <= _NARROW_BORDERS:
+        beside = lambda j: [choose(j < start, j, j + (stop - start))]  # noqa: E731
+        _part(kernel, axis, borders, beside, expansion="map", vector=None)
+    else:
+        _part(kernel, axis, start, lambda j: [j])
+        _part(kernel, axis, extent - stop, lambda j: [stop + j])
+
+
+def _part(
+    kernel: Kernel,
+    axis: int,
+    count: Value,
+    coordinates: Callable[[Value], Iterable[Value]],
+    rules: Sequence[Rule] = (),
+    **decisions: Any,
+) -> None:
+    """The kernel with `count` points along an axis, each of which does some of the old ones."""
+
+    def body(*point: Value) -> None:
+        for coordinate in coordinates(point[axis]):
+            moved = (*point[:axis], coordinate, *point[axis + 1 :])
+            Rewriter(rules).inline(kernel.op.regions[0], *moved)
+
+    extents = kernel.op.operands
+    for_each([*extents[:axis], count, *extents[axis + 1 :]], body, **decisions)
