@@ -9,36 +9,42 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
-from stepwell_affine.algebra import maximum, product
+from stepwell_affine.algebra import choose, maximum, product
 from stepwell_affine.axioms import index, to_int
 from stepwell_affine.ranges import GREATEST, at_most
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64
-from stepwell_numpy import memory
-from stepwell_numpy.indexing import assign, direction, trips
+from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.indexing import assign, direction, require_single, trips
+from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.operands import (
     allocate,
     as_array,
     dtype_of,
+    extents_of,
+    is_dense,
     promotable,
     reading,
     stretched,
     unlisted,
+    without_leading_ones,
 )
+from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import (
     as_element,
     as_index,
     constant_flag,
     element_of,
     is_integer,
+    number_of,
     scalar_of,
     to_int_checked,
 )
 from stepwell_numpy.shapes import new_extents, with_unit_axes
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, ensure, fail, refuse
-from stepwell_numpy.values import Array, DType, python_type
+from stepwell_numpy.values import PYTHON_NUMBERS, Array, DType, python_type
 
 
 def _order(order: Any, rank: int, like: Array | None = None) -> list[int]:
@@ -67,7 +73,8 @@ def _filled(extents: Sequence[Value], fill: Any, dtype: DType, order: Sequence[i
     if fill is None:
         return allocate(extents, dtype, order)
     # NumPy checks a Python int against the dtype here, and casts anything else.
-    source = scalar_of(element_of(fill)) if python_type(fill) is float else unlisted(fill)
+    source = scalar_of(element_of(fill)) if python_type(fill) is float else fill
+    source = without_leading_ones(source, len(extents))
     return memory.create(extents, reading(source, dtype, extents), order)
 
 
@@ -79,7 +86,8 @@ def _new(fill: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
 def _like(fill: Any, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
     like = as_array(a)
     extents = like.extents if shape is None else new_extents(shape)
-    axes = _order(order, len(extents), like) if len(extents) == like.ndim else range(len(extents))
+    is_own_order = order in ("K", None) and len(extents) != like.ndim
+    axes = _order("C" if is_own_order else order, len(extents), like)
     return _filled(extents, fill, like.dtype if dtype is None else memory.dtype_from(dtype), axes)
 
 
@@ -95,7 +103,8 @@ implements(np.ndarray)(lambda shape, dtype=None: _new(None, shape, dtype))
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
-    return _new(fill_value, shape, dtype_of(fill_value) if dtype is None else dtype, order)
+    value = unlisted(fill_value)
+    return _new(value, shape, dtype_of(value) if dtype is None else dtype, order)
 
 
 @implements(np.full_like)
@@ -104,7 +113,10 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
 
 
 @implements(method="fill")
-def fill(a: Array, value: Any) -> None:
+def fill(a: Any, value: Any) -> None:
+    if not isinstance(a, Array):
+        refuse("filling a NumPy scalar is not supported")
+    require_single(value, a.dtype)
     assign(a, value)
 
 
@@ -112,33 +124,15 @@ def fill(a: Array, value: Any) -> None:
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Array:
     wanted = dtype_of(object) if dtype is None else memory.dtype_from(dtype)
     source = as_array(object, wanted)
-    is_fresh = source is not object
     axes = _order(order, source.ndim, source)
-    must_copy = copy is not None and constant_flag(copy, "`copy`") and not is_fresh
-    if (
-        not must_copy
-        and source.dtype == wanted
-        and (order in ("K", None) or _is_dense(source, axes))
-    ):
-        return source
-    if copy is not None and not constant_flag(copy, "`copy`"):
+    is_fresh, must_copy = source is not object, copy is not None and constant_flag(copy, "`copy`")
+    fits = (is_fresh or not must_copy) and source.dtype == wanted
+    fits = fits and (order in ("K", None) or is_dense(source, axes))
+    if copy is not None and not must_copy and (is_fresh or not fits):
         fail(ValueError, "Unable to avoid copy while creating an array as requested.")
+    if fits:
+        return source
     return memory.create(source.extents, reading(source, wanted, source.extents), axes)
-
-
-def _is_dense(array: Array, order: Sequence[int]) -> bool:
-    holds = array.count.eq(array.count)
-    for axis, step in zip(
-        order, memory.dense_steps([array.extents[a] for a in order]), strict=True
-    ):
-        holds &= index(array.steps[axis] - step).eq(0) | array.extents[axis].eq(1)
-    holds |= array.count.eq(0)
-    known = current().decide(holds, insist=True)
-    return (
-        bool(current().constant(holds, "whether an array is contiguous"))
-        if known is None
-        else known
-    )
 
 
 @implements(np.asarray, np.asanyarray)
@@ -159,14 +153,16 @@ def copy(a: Any, order: Any = "K") -> Array:
 
 @implements(method="copy")
 def copy_method(a: Any, order: Any = "C") -> Any:
-    return array(a, order=order) if isinstance(a, Array) else a
+    return array(a, order=order or "C") if isinstance(a, Array) else a
 
 
 @implements(np.astype, method="astype")
 def astype(a: Any, dtype: Any, *, copy: Any = True) -> Any:
     wanted = memory.dtype_from(dtype)
-    if not isinstance(a, Array):
+    if issubclass(python_type(a), np.generic):
         return scalar_of(as_element(a, wanted))
+    if not isinstance(a, Array):
+        refuse(f"np.astype of a {python_type(a).__name__} is not supported", "use np.asarray")
     return array(a, wanted, copy=constant_flag(copy, "`copy`") or None)
 
 
@@ -174,24 +170,49 @@ def astype(a: Any, dtype: Any, *, copy: Any = True) -> Any:
 def arange(start: Any, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
     given = [0, start] if stop is None else [start, stop]
     given.append(1 if step is None else step)
+    if any(extents_of(unlisted(each)) for each in given):
+        refuse("np.arange between arrays is not supported")
     found = np.result_type(np.int64, *map(dtype_of, given))
     wanted = memory.dtype_from(found if dtype is None else dtype)
-    target = memory.type_of(wanted)
-    if all(map(is_integer, given)) and wanted.kind in "iu":
-        first, last, size = map(as_index, given)
-        ensure(size.ne(0), ZeroDivisionError, "division by zero")
-        as_element(given[0], wanted)
-        count = _checked_size([trips(first, last, size, direction(size, "range"))], wanted)
-        return memory.create(count, lambda at: convert(to_int(first + at[0] * size), target))
-    if wanted.kind != "f":
-        refuse(
-            f"np.arange with floats and dtype {wanted} is not supported", "convert it afterwards"
-        )
-    first, last, size = (as_element(each, np.dtype(float)) for each in given)
-    ensure(size.ne(0.0), ZeroDivisionError, "division by zero")
-    count = _checked_size([maximum(to_int_checked(arith.ceil((last - first) / size)), 0)], wanted)
+    if wanted.kind == "f":
+        return _float_range(wanted, *given)
+    if wanted.kind == "b" or not all(map(is_integer, given)):
+        refuse(f"np.arange of these types as {wanted} is not supported", "convert it afterwards")
+    return _integer_range(wanted, *given)
+
+
+def _integer_range(dtype: DType, start: Any, stop: Any, step: Any) -> Array:
+    first, size, target = as_index(start), as_index(step), memory.type_of(dtype)
+    ensure(size.ne(0), ZeroDivisionError, "division by zero")
+    if dtype_of(start) == dtype_of(stop) == np.int64 or (type(start) is int and not start):
+        span = exact("sub", as_index(stop), first)
+    else:  # NumPy subtracts in the scalars' own type, which may wrap
+        span = as_index(ufuncs.apply(np.subtract, stop, start))
+    (count,) = _checked_size([trips(index(0), span, size, direction(size, "range"))], dtype)
+    for at in (0, 1):  # these two must fit the dtype, and later ones wrap
+        as_element(number_of(choose(count > at, first + at * size, 0)), dtype)
+    return memory.create([count], lambda at: convert(to_int(first + at[0] * size), target))
+
+
+def _in_own_type(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """Python's arithmetic on two numbers, but with floats for Python's own."""
+    if python_type(a) not in PYTHON_NUMBERS or python_type(b) not in PYTHON_NUMBERS:
+        return ufuncs.apply(ufunc, a, b)
+    return number_of(element_of(ufuncs.apply(ufunc, a, b, dtype=float)))
+
+
+def _float_range(dtype: DType, start: Any, stop: Any, step: Any) -> Array:
+    double, target = np.dtype(float), memory.type_of(dtype)
+    span = _in_own_type(np.subtract, stop, start)
+    if python_type(span) is float and python_type(step) in PYTHON_NUMBERS:
+        ensure(as_element(step, double).ne(0.0), ZeroDivisionError, "division by zero")
+    steps = as_element(_in_own_type(np.divide, span, step), double)
+    ensure(abs(steps) < 2.0**63, ValueError, "Maximum allowed size exceeded")
+    is_tiny = steps.eq(0.0) & as_element(span, double).ne(0.0) & ~KERNELS[np.signbit](steps)
+    length = to_int_checked(where(is_tiny, 1.0, arith.ceil(steps)))
+    count = _checked_size([maximum(length, 0)], dtype)
     # NumPy stores the first two elements, and takes the step from those.
-    zeroth, second = convert(first, target), convert(first + size, target)
+    zeroth, second = (as_element(x, dtype) for x in (start, _in_own_type(np.add, start, step)))
 
     def element(at: memory.Point) -> Value:
         later = zeroth + convert(to_int(at[0]), target) * (second - zeroth)
@@ -208,12 +229,9 @@ def linspace(
         refuse("np.linspace between arrays is not supported")
     working = memory.dtype_from(np.result_type(promotable(start), promotable(stop), 0.0))
     wanted = working if dtype is None else memory.dtype_from(dtype)
-    (count,), has_end = new_extents(num), constant_flag(endpoint, "`endpoint`")
-    first, last, target = (
-        as_element(start, working),
-        as_element(stop, working),
-        memory.type_of(working),
-    )
+    (count,) = _checked_size(new_extents(number_of(as_index(num))), working)
+    has_end, target = constant_flag(endpoint, "`endpoint`"), memory.type_of(working)
+    first, last = as_element(start, working), as_element(stop, working)
     gaps = convert(to_int(maximum(count - int(has_end), 1)), target)
     step = (last - first) / gaps
 
@@ -229,10 +247,8 @@ def linspace(
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     wanted, shift = memory.dtype_from(dtype), as_index(k)
-    extents, target = (
-        _checked_size(new_extents([N, N if M is None else M]), wanted),
-        memory.type_of(wanted),
-    )
+    extents = _checked_size(new_extents([N, N if M is None else M]), wanted)
+    target = memory.type_of(wanted)
     return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), target))
 
 

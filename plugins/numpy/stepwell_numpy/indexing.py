@@ -7,15 +7,32 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
+from stepwell.structure import boolean
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import GREATEST, LEAST, form
+from stepwell_affine.ranges import form
 from stepwell_numpy import memory
-from stepwell_numpy.operands import as_array, is_listed, reading, require_equal, unlisted
-from stepwell_numpy.scalars import as_index, as_scalar, is_integer
+from stepwell_numpy.operands import (
+    as_array,
+    extents_of,
+    is_listed,
+    reading,
+    unlisted,
+    without_leading_ones,
+)
+from stepwell_numpy.scalars import (
+    as_index,
+    as_scalar,
+    constant_flag,
+    is_integer,
+    number_of,
+    saturated_index,
+)
 from stepwell_numpy.trace import current, ensure, fail, refuse
-from stepwell_numpy.values import Array, python_type
+from stepwell_numpy.values import Array, DType, python_type
+
+_HARMLESS_STEP = 1 << 12
 
 
 def position(given: Any, extent: Value, what: str) -> Value:
@@ -23,7 +40,7 @@ def position(given: Any, extent: Value, what: str) -> Value:
     trace, at = current(), as_index(given, IndexError)
     is_forward = trace.assumes(0, at)
     is_backward = not is_forward and trace.assumes(at, -1)
-    fits = at.eq(at)
+    fits = boolean(True)
     if not (is_forward or trace.assumes(-extent, at)):
         fits &= at >= -extent
     if not (is_backward or trace.assumes(form(at) + 1, extent)):
@@ -34,9 +51,7 @@ def position(given: Any, extent: Value, what: str) -> Value:
 
 def _clamped(given: Any, extent: Value, least: int) -> Value:
     """An end of a slice, from `least` to the extent plus `least`."""
-    is_huge = type(given) is int and not LEAST <= given <= GREATEST
-    trace, at = current(), as_index(max(min(given, GREATEST), LEAST) if is_huge else given)
-    last = extent + least
+    trace, at, last = current(), saturated_index(given), extent + least
 
     def forward() -> Value:
         return at if trace.assumes(at, last) else minimum(at, last)
@@ -61,16 +76,17 @@ def direction(step: Value, what: str) -> bool:
     ensure(step.ne(0), ValueError, f"{what} step cannot be zero")
     if current().assumes(0, step) or current().assumes(step, 0):
         return current().assumes(0, step)
-    known = current().decide(step > 0, insist=True)
-    return (
-        bool(current().constant(step > 0, f"the sign of a {what} step")) if known is None else known
-    )
+    return constant_flag(number_of(step > 0), f"the sign of a {what} step")
 
 
 def _slice(given: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The start, step and length of a slice."""
-    step = index(1) if given.step is None else as_index(given.step)
+    step = index(1) if given.step is None else saturated_index(given.step)
     is_ascending = direction(step, "slice")
+    if step.constant is None or abs(step.constant) > _HARMLESS_STEP:
+        # Any longer step selects the same, and could overflow when it becomes a stride.
+        longest = maximum(extent, 1)
+        step = minimum(step, longest) if is_ascending else maximum(step, -longest)
     least = 0 if is_ascending else -1
     ends = (index(0), extent) if is_ascending else (extent - 1, index(-1))
     start, stop = (
@@ -80,9 +96,13 @@ def _slice(given: slice, extent: Value) -> tuple[Value, Value, Value]:
     return start, step, trips(start, stop, step, is_ascending)
 
 
+def _parts(key: Any) -> list[Any]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
 def _keys(array: Array, key: Any) -> list[Any]:
     """One key for each axis, and None for each new one."""
-    keys = list(key) if isinstance(key, tuple) else [key]
+    keys = _parts(key)
     for each in keys:
         if not (each is None or each is Ellipsis or isinstance(each, slice) or is_integer(each)):
             if isinstance(each, Array) or is_listed(each) or python_type(each) in (bool, np.bool_):
@@ -122,33 +142,41 @@ def window(array: Array, key: Any) -> Array:
 
 
 def _is_element(view: Array, key: Any) -> bool:
-    return not view.ndim and not any(
-        k is Ellipsis for k in (key if isinstance(key, tuple) else [key])
-    )
+    return not view.ndim and not any(part is Ellipsis for part in _parts(key))
 
 
 def get_item(array: Array, key: Any) -> Any:
     view = window(array, key)
     if _is_element(view, key):
         return as_scalar(view)
-    is_advanced = any(isinstance(k, Array) for k in (key if isinstance(key, tuple) else [key]))
-    return memory.create(view.extents, memory.reader(view)) if is_advanced else view
+    if any(isinstance(part, Array) for part in _parts(key)):  # a 0-d array as an index copies
+        return memory.create(view.extents, memory.reader(view), memory.memory_order([view]))
+    return view
 
 
 def set_item(array: Array, key: Any, value: Any) -> None:
     if not array.writeable:
         assign(array, value)  # NumPy reports this before it looks at the index
     view = window(array, key)
-    if _is_element(view, key) and (is_listed(value) or (isinstance(value, Array) and value.ndim)):
-        fail(ValueError, "setting an array element with a sequence.")
+    if _is_element(view, key):
+        require_single(value, view.dtype)
     assign(view, value)
+
+
+def require_single(value: Any, dtype: DType) -> None:
+    """What goes into one element has no axes."""
+    if is_listed(value) or extents_of(value):
+        if dtype.kind == "b":
+            refuse("storing the truth of a sequence is not supported", "call bool() on it")
+        error = TypeError if is_listed(value) and dtype.kind != "f" else ValueError
+        fail(error, "setting an array element with a sequence.")
 
 
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
-    value = as_array(value, target.dtype) if is_listed(value) else unlisted(value)
-    while isinstance(value, Array) and value.ndim > target.ndim:
-        require_equal(value.extents[0], index(1), "could not broadcast the input array")
-        value = value.view(value.extents[1:], steps=value.layout.steps[1:])
+    if is_listed(value):
+        value = as_array(value, target.dtype)
+        ensure(value.ndim <= target.ndim, ValueError, "setting an array element with a sequence.")
+    value = without_leading_ones(unlisted(value), target.ndim)
     if not (isinstance(value, Array) and value.is_same_view(target) and target.writeable):
         memory.store(target, reading(value, target.dtype, target.extents, is_stored=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +10,22 @@ import numpy as np
 
 from stepwell import Value
 from stepwell.builder import Yields, as_values
+from stepwell.structure import boolean
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.ranges import form
 from stepwell_arith.operators import convert
 from stepwell_numpy import memory
 from stepwell_numpy.memory import Point, Reader
-from stepwell_numpy.scalars import as_element, constant_int, scalar_of
+from stepwell_numpy.scalars import (
+    as_count,
+    as_element,
+    constant_flag,
+    constant_int,
+    is_integer,
+    number_of,
+    scalar_of,
+)
 from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import Array, DType, Scalar, is_number, python_type
 from stepwell_tensor import builders
@@ -28,14 +38,24 @@ def is_listed(given: Any) -> bool:
     return isinstance(given, list | tuple | range)
 
 
+def _items(nested: Any) -> list[Any]:
+    """The arrays and numbers in nested lists."""
+    found: list[Any] = []
+    for item in nested:
+        found += _items(item) if is_listed(item) else [item]
+        if len(found) > MAX_LISTED:
+            refuse(f"a list of over {MAX_LISTED} items is used as an array", "pass in an array")
+    return found
+
+
 def dtype_of(given: Any) -> DType:
     """The dtype of `np.asarray(given)`."""
     if isinstance(given, Array | Scalar):
         return given.dtype
     if is_listed(given):
-        return np.result_type(*map(dtype_of, given)) if len(given) else np.dtype(float)
-    if not is_number(given):
-        refuse(f"a {python_type(given).__name__} cannot be used as an array or a number here")
+        dtypes = [dtype_of(item) for item in _items(given)]
+        return functools.reduce(np.promote_types, dtypes) if dtypes else np.dtype(float)
+    require_operand(given)
     return memory.dtype_from(np.asarray(given).dtype)
 
 
@@ -49,13 +69,13 @@ def as_array(given: Any, dtype: DType | None = None) -> Array:
     """An array as it is, or a new one of a number or of nested lists, with this dtype."""
     if isinstance(given, Array):
         return given
+    for item in _items([given]):
+        require_operand(item)
     dtype = dtype_of(given) if dtype is None else dtype
     if not is_listed(given):
         element = as_element(given, dtype)
         return memory.create([], lambda _: element)
     extents, items = _nested(given, ())
-    if len(items) > MAX_LISTED:
-        refuse(f"a list of over {MAX_LISTED} items is used as an array", "pass it in as an array")
     result = allocate(extents, dtype)
     for position, item in items:
         rest = len(position)
@@ -89,11 +109,38 @@ def extents_of(given: Any) -> tuple[Value, ...]:
     return given.extents if isinstance(given, Array) else ()
 
 
+def require_operand(given: Any) -> None:
+    if not (isinstance(given, Array | Scalar) or is_number(given)):
+        refuse(f"a {python_type(given).__name__} cannot be used as an array or a number here")
+
+
 def unlisted(given: Any) -> Any:
     """An array or a number."""
-    if python_type(given) is not int:
-        dtype_of(given)  # refuses anything else
-    return as_array(given) if is_listed(given) else given
+    if is_listed(given):
+        return as_array(given)
+    require_operand(given)
+    return given
+
+
+def without_leading_ones(given: Any, rank: int) -> Any:
+    """What is assigned may have more axes than its target, if those have extent 1."""
+    while isinstance(given, Array) and given.ndim > rank:
+        require_equal(given.extents[0], index(1), "could not broadcast the input array")
+        given = given.view(given.extents[1:], steps=given.layout.steps[1:])
+    return given
+
+
+def is_dense(array: Array, order: Sequence[int]) -> bool:
+    """Whether the array is contiguous, with its axes in this order."""
+    holds, steps = boolean(True), memory.dense_steps([array.extents[axis] for axis in order])
+    for axis, step in zip(order, steps, strict=True):
+        holds &= index(array.steps[axis] - step).eq(0) | array.extents[axis].eq(1)
+    return constant_flag(number_of(holds | array.count.eq(0)), "whether an array is contiguous")
+
+
+def is_c_ordered(array: Array) -> bool:
+    """Whether strides shrink from one axis to the next, with or without gaps."""
+    return memory.memory_order([array]) == list(range(array.ndim))
 
 
 def require_equal(a: Value, b: Value, message: str) -> None:
@@ -103,13 +150,24 @@ def require_equal(a: Value, b: Value, message: str) -> None:
 
 
 def axis_of(axis: Any, rank: int) -> int:
-    number = constant_int(axis, "an axis")
+    number = current().constant(as_count(axis), "an axis")
     return int(attempt(np.lib.array_utils.normalize_axis_index, number, rank))
 
 
 def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
     numbers = [constant_int(axis, "an axis") for axis in (axes if is_listed(axes) else [axes])]
     return tuple(attempt(np.lib.array_utils.normalize_axis_tuple, numbers, rank))
+
+
+def is_nominal_axis(axis: Any, array: Array) -> bool:
+    """Some functions let an array with no axes be asked about its first or its last."""
+    return not array.ndim and is_integer(axis) and constant_int(axis, "an axis") in (0, -1)
+
+
+def strict_axes_of(axes: Any, rank: int) -> tuple[int, ...]:
+    """As the functions that NumPy writes in C read them: no list, and no bools."""
+    listed = axes if isinstance(axes, tuple) else [axes]
+    return axes_of([axis_of(axis, rank) for axis in listed], rank)
 
 
 def common_extents(shapes: Sequence[Sequence[Value]]) -> list[Value]:
@@ -151,10 +209,8 @@ def stretched(array: Array, extents: Sequence[Value]) -> Array:
             steps.append(array.layout.standing)
         else:
             ensure(have.eq(want) | have.eq(1), ValueError, message, have, want)
-            moves = likely(choose(have.eq(want), 1, 0), value=1)
-            steps.append(
-                step if have.constant is not None else tuple(s * form(moves) for s in step)
-            )
+            moves = 1 if have.constant is not None else likely(choose(have.eq(want), 1, 0), value=1)
+            steps.append(tuple(part * form(moves) for part in step))
     return array.view(extents, steps=steps)
 
 
@@ -170,12 +226,24 @@ def reading(given: Any, dtype: DType, extents: Sequence[Value], is_stored: bool 
     return lambda point: convert(read(point), target)
 
 
+def _broadcast(operands: Sequence[Any]) -> tuple[list[Value], list[Any]]:
+    """The common extents, and the operands with those, apart from the ones that have no axes."""
+    trace = current()
+    was_careful = trace.is_careful
+    # Unless all are in C order, the order of the result hangs on which ones broadcast.
+    trace.is_careful &= all(is_c_ordered(x) for x in operands if isinstance(x, Array))
+    try:
+        extents = common_extents([extents_of(operand) for operand in operands])
+        return extents, [stretched(x, extents) if extents_of(x) else x for x in operands]
+    finally:
+        trace.is_careful = was_careful
+
+
 def elementwise(
     kernel: Callable[..., Yields], operands: Sequence[Any], dtypes: Sequence[DType]
 ) -> list[Any]:
     """New arrays, laid out as NumPy would. If every operand is 0-d, NumPy scalars."""
-    extents = common_extents([extents_of(operand) for operand in operands])
-    wide = [stretched(x, extents) if isinstance(x, Array) and x.ndim else x for x in operands]
+    extents, wide = _broadcast(operands)
     readers = [reading(x, dtype, extents) for x, dtype in zip(wide, dtypes, strict=True)]
 
     def elements(point: Point) -> Yields:
@@ -183,5 +251,5 @@ def elementwise(
 
     if not extents:
         return [scalar_of(element) for element in as_values(elements([]))]
-    order = memory.memory_order([x for x in wide if isinstance(x, Array) and x.ndim])
+    order = memory.memory_order([x for x in wide if extents_of(x)])
     return memory.create_all(extents, elements, order)

@@ -25,7 +25,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import constant_int, scalar_of
 from stepwell_numpy.shapes import ravel
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import ensure
+from stepwell_numpy.trace import ensure, refuse
 from stepwell_numpy.values import Array
 from stepwell_tensor.builders import map_reduce
 
@@ -36,15 +36,12 @@ def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str
     """The C-ordered sum of products over the labels that the result lacks."""
     dtype = memory.dtype_from(np.result_type(*(array.dtype for array, _ in operands)))
     extents: dict[Hashable, Value] = {}
+    mismatch = f"{name}: shapes are not aligned"
     for array, labels in operands:
         for label, extent in zip(labels, array.extents, strict=True):
-            require_equal(
-                extents.setdefault(label, extent), extent, f"{name}: shapes are not aligned"
-            )
-    kept, summed = (
-        [label for label in labels if extents[label].constant != 1]
-        for labels in (result, [label for label in extents if label not in result])
-    )
+            require_equal(extents.setdefault(label, extent), extent, mismatch)
+    kept = [label for label in result if extents[label].constant != 1]
+    summed = [label for label in extents if label not in result and extents[label].constant != 1]
     readers = [(reading(array, dtype, array.extents), labels) for array, labels in operands]
     add = KERNELS[np.add]
 
@@ -58,26 +55,22 @@ def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str
         return (arith.accumulate if dtype.kind == "f" else add)(*total, term)
 
     zero = arith.constant(0, memory.type_of(dtype))
-    grids = [[extents[label] for label in labels] for labels in (kept, summed)]
-    (total,), shape = (
-        map_reduce(grids[0], grids[1], [zero], step, add),
-        [extents[x] for x in result],
-    )
+    grid, span, shape = ([extents[x] for x in labels] for labels in (kept, summed, result))
+    (total,) = map_reduce(grid, span, [zero], step, add)
     if kept:
         return memory.adopt(total, shape, [list(result).index(label) for label in kept])
     return memory.create(shape, lambda _: total) if result else scalar_of(total)
 
 
-def _into(out: Any, result: Any) -> Any:
-    if out is None:
-        return result
-    target, source = out[0] if isinstance(out, tuple) else out, as_array(result)
-    ensure(
-        isinstance(target, Array) and target.ndim == source.ndim, ValueError, "`out` does not fit"
-    )
-    for ours, theirs in zip(source.extents, target.extents, strict=True):
-        require_equal(ours, theirs, "`out` does not fit")
-    return ufuncs.apply(np.maximum, source, source, out=target)
+def _into(out: Any, result: Any, matrix_rank: int) -> Any:
+    """Only the axes before the last `matrix_rank` may broadcast."""
+    target, source = out[0] if isinstance(out, tuple) and len(out) == 1 else out, as_array(result)
+    ensure(isinstance(target, Array), TypeError, "return arrays must be of ArrayType")
+    if target.ndim != source.ndim:
+        refuse("a product cannot be stored in an array of another rank", "assign it instead")
+    for axis in range(-matrix_rank, 0):
+        require_equal(source.extents[axis], target.extents[axis], "`out` does not fit")
+    return ufuncs.copy_into(target, source)
 
 
 @implements(np.matmul)
@@ -94,7 +87,8 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
         else:
             operands.append((stretched(array, [*batch, *array.extents[-2:]]), [*shared, *core]))
             result.append(own)
-    return _into(out, contract(operands, result, "matmul"))
+    product = contract(operands, result, "matmul")
+    return product if out is None else _into(out, product, len(result) - len(shared))
 
 
 def _over_pairs(a: Array, b: Array, pairs: Sequence[tuple[int, int]], name: str) -> Any:
@@ -109,16 +103,19 @@ def _over_pairs(a: Array, b: Array, pairs: Sequence[tuple[int, int]], name: str)
 @implements(np.dot, method="dot")
 def dot(a: Any, b: Any) -> Any:
     x, y = as_array(a), as_array(b)
-    pairs = [(x.ndim - 1, max(y.ndim - 2, 0))] if x.ndim and y.ndim else []
-    return _over_pairs(x, y, pairs, "dot") if pairs else ufuncs.apply(np.multiply, x, y)
+    if x.ndim and y.ndim:
+        return _over_pairs(x, y, [(x.ndim - 1, max(y.ndim - 2, 0))], "dot")
+    scaled = ufuncs.apply(np.multiply, x, y)
+    is_from_blas = isinstance(scaled, Array) and scaled.ndim == 2 and scaled.dtype.kind == "f"
+    return memory.create(scaled.extents, memory.reader(scaled)) if is_from_blas else scaled
 
 
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     x, y = as_array(a), as_array(b)
-    return (
-        _over_pairs(x, y, [(x.ndim - 1, y.ndim - 1)], "inner") if x.ndim and y.ndim else dot(x, y)
-    )
+    if x.ndim and y.ndim:
+        return _over_pairs(x, y, [(x.ndim - 1, y.ndim - 1)], "inner")
+    return dot(x, y)
 
 
 @implements(np.vdot)
@@ -137,7 +134,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     x, y = as_array(a), as_array(b)
     if not is_listed(axes):
         count = constant_int(axes, "`axes`")
+        ensure(count <= min(x.ndim, y.ndim), IndexError, "an operand has too few axes")
         axes = [range(-count, 0), range(count)]
+    ensure(len(axes) == 2, ValueError, "`axes` must be a number or a pair")
     ours, theirs = axes_of(axes[0], x.ndim), axes_of(axes[1], y.ndim)
     ensure(len(ours) == len(theirs), ValueError, "shape-mismatch for sum")
     return as_array(_over_pairs(x, y, list(zip(ours, theirs, strict=True)), "tensordot"))

@@ -18,7 +18,14 @@ from stepwell_arith.types import F64, I64
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.kernels import KERNELS, is_nan
 from stepwell_numpy.memory import Point, Reader
-from stepwell_numpy.operands import as_array, axes_of, axis_of, reading
+from stepwell_numpy.operands import (
+    as_array,
+    axes_of,
+    axis_of,
+    is_nominal_axis,
+    reading,
+    strict_axes_of,
+)
 from stepwell_numpy.scalars import constant_flag, scalar_of
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
@@ -34,8 +41,8 @@ class Reduction:
 
     def __init__(self, a: Any, axis: Any, keepdims: Any = False) -> None:
         self.array = array = as_array(a)
-        is_nominal = not array.ndim and type(axis) is int and axis in (0, -1)
-        self.axes = range(array.ndim) if axis is None or is_nominal else axes_of(axis, array.ndim)
+        is_whole = axis is None or is_nominal_axis(axis, array)
+        self.axes = range(array.ndim) if is_whole else strict_axes_of(axis, array.ndim)
         self.keeps = constant_flag(keepdims, "`keepdims`")
         self.count = index(product([array.extents[axis] for axis in self.axes]))
 
@@ -49,18 +56,23 @@ class Reduction:
         step: Step,
         merge: Callable[..., Yields],
         epilogue: Callable[..., Yields] = lambda first, *_: first,
+        is_c_ordered: bool = False,
     ) -> list[Any]:
-        """`step(point, accumulators)` sees each element's place in the array."""
+        """`step(point, accumulators)` sees each element's place in the array.
+
+        The axes of the results lie as they do in the array, unless they are to be C-ordered.
+        """
         array = self.array
         order = memory.stored_axes(array.extents, memory.memory_order([array]))
         kept, reduced = ([a for a in order if (a in self.axes) is side] for side in (False, True))
+        kept = sorted(kept) if is_c_ordered else kept
 
         def placed(outer: Point, inner: Point, accumulators: Sequence[Value]) -> Yields:
             point = dict(zip([*kept, *reduced], [*outer, *inner], strict=True))
             return step([point.get(axis, index(0)) for axis in range(array.ndim)], accumulators)
 
-        grids = ([array.extents[axis] for axis in axes] for axes in (kept, reduced))
-        results = map_reduce(next(grids), next(grids), initial, placed, merge, epilogue)
+        grid, span = ([array.extents[axis] for axis in axes] for axes in (kept, reduced))
+        results = map_reduce(grid, span, initial, placed, merge, epilogue)
         return [self._shaped(result, kept) for result in results]
 
     def _shaped(self, result: Value, stored: Sequence[int]) -> Any:
@@ -82,10 +94,12 @@ class Reduction:
         epilogue: Callable[[Value], Value] = lambda total: total,
     ) -> Any:
         is_sum = ufunc is np.add and dtype.kind == "f"
-        step, first = arith.accumulate if is_sum else KERNELS[ufunc], [_identity(ufunc, dtype)]
-        return self.run(first, lambda at, sofar: step(*sofar, read(at)), KERNELS[ufunc], epilogue)[
-            0
-        ]
+        combine = arith.accumulate if is_sum else KERNELS[ufunc]
+
+        def step(point: Point, so_far: Sequence[Value]) -> Yields:
+            return combine(*so_far, read(point))
+
+        return self.run([_identity(ufunc, dtype)], step, KERNELS[ufunc], epilogue)[0]
 
     def reading(self, dtype: DType) -> Reader:
         return reading(self.array, dtype, self.array.extents)
@@ -154,13 +168,11 @@ def float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType
 @implements(np.mean, method="mean")
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     reduction = Reduction(a, axis, keepdims)
-    wanted, count = (
-        float_dtype(np.mean, reduction.array, dtype),
-        convert(to_int(reduction.count), F64),
-    )
-    return reduction.fold(
-        np.add, reduction.reading(wanted), wanted, partial(divided, divisor=count)
-    )
+    if axis is not None:
+        axes_of(axis, reduction.array.ndim)  # unlike a sum, it takes no nominal axis
+    wanted = float_dtype(np.mean, reduction.array, dtype)
+    finish = partial(divided, divisor=convert(to_int(reduction.count), F64))
+    return reduction.fold(np.add, reduction.reading(wanted), wanted, finish)
 
 
 def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
@@ -185,7 +197,8 @@ def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: An
             return merge(at, best, here, x)
         return [where(beats(x, best), here, at), where(beats(x, best), x, best)]
 
-    return reduction.run([arith.constant(0, I64), _identity(ufunc, array.dtype)], step, merge)[0]
+    initial = [arith.constant(0, I64), _identity(ufunc, array.dtype)]
+    return reduction.run(initial, step, merge, is_c_ordered=True)[0]
 
 
 implements(np.argmin, method="argmin")(partial(_place_of_extreme, np.minimum))
@@ -203,9 +216,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> An
     if ord is None or (is_constant(ord) and (ord, rank) in ((2, 1), ("fro", 2))):
         return reduction.fold(np.add, lambda at: read(at) * read(at), dtype, arith.sqrt)
     if not (is_constant(ord) and rank == 1 and ord in (1, np.inf)):
-        refuse(
-            "this norm is not supported", "use ord=None, or for vectors a constant 1, 2 or np.inf"
-        )
+        refuse("this norm is not supported", "use ord=None, or for vectors 1, 2 or np.inf")
     zero = arith.constant(0, memory.type_of(dtype))
     ufunc = np.add if ord == 1 else np.maximum
     return reduction.fold(ufunc, lambda at: abs(read(at)), dtype, partial(arith.maximum, zero))

@@ -15,7 +15,16 @@ from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I64, U64, dtype_of, kind_of
 from stepwell_numpy import memory
 from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
-from stepwell_numpy.values import PYTHON_NUMBERS, Array, Choice, DType, Scalar, Symbolic, is_number
+from stepwell_numpy.values import (
+    PYTHON_NUMBERS,
+    Array,
+    Choice,
+    DType,
+    Scalar,
+    Symbolic,
+    is_number,
+    python_type,
+)
 
 
 def within_64_bits(number: Any) -> bool:
@@ -25,7 +34,7 @@ def within_64_bits(number: Any) -> bool:
 def as_scalar(given: Any, fold: bool = False) -> Any:
     """A number or an array of one element as a `Scalar`. With `fold`, a constant if it is one."""
     if isinstance(given, Array):
-        return scalar_of(memory.reader(given)([index(0)] * given.ndim))
+        return scalar_of(_only(given))
     if isinstance(given, Scalar):
         known = given.value.constant if fold else None
         return given if known is None else given.kind(known)
@@ -50,7 +59,7 @@ def number_of(value: Value) -> Any:
 
 def element_of(given: Any) -> Value:
     """A number as an element of its own dtype."""
-    value: Value = as_scalar(given).value if not isinstance(given, Array) else _only(given)
+    value: Value = _only(given) if isinstance(given, Array) else as_scalar(given).value
     return to_int(value) if value.type is INDEX else value
 
 
@@ -78,6 +87,22 @@ def as_index(given: Any, error: type[Exception] = OverflowError) -> Value:
     if element.type is U64:
         ensure(element <= GREATEST, error, "the integer does not fit 64 bits")
     return from_int(convert(element, I64))
+
+
+def as_count(given: Any, error: type[Exception] = OverflowError) -> Value:
+    """An extent or an axis, which unlike other indices cannot be a bool."""
+    ensure(python_type(given) is not bool, TypeError, "an integer is required")
+    return as_index(given, error)
+
+
+def saturated_index(given: Any) -> Value:
+    """A part of a slice. One that 64 bits cannot hold does what the nearest that they can does."""
+    if isinstance(given, int | np.integer):
+        return index(max(min(int(given), GREATEST), LEAST))
+    if is_integer(given) and given.dtype == np.uint64:
+        element = arith.minimum(element_of(given), arith.constant(GREATEST, U64))
+        return from_int(convert(element, I64))
+    return as_index(given)
 
 
 def constant_int(given: Any, purpose: str) -> int:
@@ -124,12 +149,8 @@ def as_element(given: Any, dtype: DType, is_stored: bool = False) -> Value:
     """
     target = memory.type_of(dtype)
     if not isinstance(given, Scalar | Array):
-        cell = np.empty((), dtype)
-        attempt(
-            cell.__setitem__,
-            (),
-            given if is_stored or type(given) in PYTHON_NUMBERS else np.asarray(given),
-        )
+        cell, is_cast = np.empty((), dtype), not (is_stored or type(given) in PYTHON_NUMBERS)
+        attempt(cell.__setitem__, (), np.asarray(given) if is_cast else given)
         return arith.constant(cell.item(), target)
     element, kind = element_of(given), getattr(given, "kind", np.ndarray)
     is_weak = kind in (int, float)

@@ -9,31 +9,47 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
-from stepwell_affine.algebra import product
+from stepwell.structure import boolean
+from stepwell_affine.algebra import choose, maximum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
-from stepwell_numpy.indexing import window
+from stepwell_numpy.indexing import get_item, window
 from stepwell_numpy.operands import (
     as_array,
     axes_of,
     axis_of,
     dtype_of,
     is_listed,
+    is_nominal_axis,
     require_equal,
     stretched,
+    strict_axes_of,
 )
 from stepwell_numpy.python_numbers import exact
-from stepwell_numpy.scalars import as_index, number_of
+from stepwell_numpy.scalars import as_count, as_scalar, constant_flag, number_of
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import current, ensure, fail
+from stepwell_numpy.trace import current, ensure
 from stepwell_numpy.values import Array, python_type
+
+
+def _given_extents(shape: Any) -> list[Value]:
+    if isinstance(shape, Array) and shape.ndim == 1:
+        length = current().constant(shape.extents[0], "the rank of a result")
+        shape = [get_item(shape, axis) for axis in range(length)]
+    return [as_count(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
+
+
+def _scalar_if_from_one(given: Any, result: Array) -> Any:
+    """The methods of a NumPy scalar give a scalar where an array's give no axes."""
+    is_scalar = issubclass(python_type(given), np.generic) and not result.ndim
+    return as_scalar(result) if is_scalar else result
 
 
 def new_extents(shape: Any) -> list[Value]:
     """The extents of a `shape` argument."""
-    extents = [as_index(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
+    extents = _given_extents(shape)
     for extent in extents:
         if not current().assumes(0, extent):
             ensure(extent >= 0, ValueError, "negative dimensions are not allowed")
@@ -47,21 +63,20 @@ def permuted(array: Array, axes: Sequence[int]) -> Array:
 
 def with_unit_axes(array: Array, axes: Sequence[int]) -> Array:
     """The view with an axis of extent 1 at each of these places in the result."""
-    return window(
-        array, tuple(None if a in axes else slice(None) for a in range(array.ndim + len(axes)))
-    )
+    rank = array.ndim + len(axes)
+    return window(array, tuple(None if axis in axes else slice(None) for axis in range(rank)))
 
 
 @implements(np.transpose, np.permute_dims)
-def transpose(a: Any, axes: Any = None) -> Array:
+def transpose(a: Any, axes: Any = None) -> Any:
     array = as_array(a)
     order = range(array.ndim)[::-1] if axes is None else axes_of(axes, array.ndim)
     ensure(len(order) == array.ndim, ValueError, "axes don't match array")
-    return permuted(array, order)
+    return _scalar_if_from_one(a, permuted(array, order))
 
 
 @implements(method="transpose")
-def transpose_method(a: Any, *axes: Any) -> Array:
+def transpose_method(a: Any, *axes: Any) -> Any:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
@@ -72,15 +87,18 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     return permuted(array, [{first: second, second: first}.get(n, n) for n in range(array.ndim)])
 
 
+def _matrix_transpose(a: Array) -> Array:
+    ensure(a.ndim >= 2, ValueError, "matrix transpose with ndim < 2 is undefined")
+    return swapaxes(a, -1, -2)
+
+
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     array = as_array(a)
     sources, places = axes_of(source, array.ndim), axes_of(destination, array.ndim)
     ensure(len(sources) == len(places), ValueError, "`source` and `destination` differ in length")
-    moved, rest = (
-        dict(zip(places, sources, strict=True)),
-        (n for n in range(array.ndim) if n not in sources),
-    )
+    moved = dict(zip(places, sources, strict=True))
+    rest = (axis for axis in range(array.ndim) if axis not in sources)
     return permuted(array, [moved[at] if at in moved else next(rest) for at in range(array.ndim)])
 
 
@@ -92,32 +110,24 @@ def expand_dims(a: Any, axis: Any) -> Array:
 
 @implements(np.squeeze, method="squeeze")
 def squeeze(a: Any, axis: Any = None) -> Any:
-    if issubclass(python_type(a), np.generic) and axis is None:
-        return a
     array = as_array(a)
-    if axis is None:
-        dropped = [n for n, extent in enumerate(array.extents) if _is_one(extent)]
+    if axis is None or is_nominal_axis(axis, array):
+        ones = (number_of(extent.eq(1)) for extent in array.extents)
+        dropped = [n for n, one in enumerate(ones) if constant_flag(one, "the rank of a result")]
     else:
-        dropped = list(axes_of(axis, array.ndim))
-        for each in dropped:
-            require_equal(
-                array.extents[each], index(1), "cannot squeeze out an axis of another size"
-            )
-    return permuted(array, [n for n in range(array.ndim) if n not in dropped]) if dropped else array
-
-
-def _is_one(extent: Value) -> bool:
-    known = current().decide(extent.eq(1), insist=True)
-    return bool(current().constant(extent, "the rank of a result") == 1) if known is None else known
+        dropped = list(strict_axes_of(axis, array.ndim))
+    for each in dropped:
+        require_equal(array.extents[each], index(1), "cannot squeeze out an axis of another size")
+    kept = [n for n in range(array.ndim) if n not in dropped]
+    return permuted(array, kept) if dropped else _scalar_if_from_one(a, array)
 
 
 @implements(np.flip)
-def flip(m: Any, axis: Any = None) -> Array:
+def flip(m: Any, axis: Any = None) -> Any:
     array = as_array(m)
     axes = range(array.ndim) if axis is None else axes_of(axis, array.ndim)
-    return window(
-        array, tuple(slice(None, None, -1 if n in axes else 1) for n in range(array.ndim))
-    )
+    steps = (-1 if each in axes else 1 for each in range(array.ndim))
+    return get_item(array, tuple(slice(None, None, step) for step in steps))
 
 
 @implements(np.broadcast_to)
@@ -167,10 +177,9 @@ def reshaped(array: Array, extents: Sequence[Value], is_dense: bool = False) -> 
     runs = _runs(array)
     steps = None if runs is None else _steps_within(runs, extents)
     if steps is not None and is_dense and runs:
-        is_unit = len(runs) == 1 and current().decide(
-            index(runs[0][1]).eq(1) | (array.count <= 1), True
-        )
-        steps, runs = (steps, runs) if is_unit else (None, None if is_unit is None else runs)
+        has_no_gaps = index(runs[0][1]).eq(1) | (array.count <= 1)
+        is_unit = len(runs) == 1 and current().decide(has_no_gaps, insist=True)
+        steps, runs = steps if is_unit else None, None if is_unit is None else runs
     if steps is None:
         copy = memory.create(array.extents, memory.reader(array))
         if runs is None:  # NumPy would give a view for some extents and a copy for others
@@ -181,27 +190,35 @@ def reshaped(array: Array, extents: Sequence[Value], is_dense: bool = False) -> 
     return array.view(extents, steps=[(step,) for step in steps], origin=origin, is_flat=True)
 
 
+def _is_negative(extent: Value) -> Value:
+    """A constant, unless that hangs on what arrays hold."""
+    known = current().decide(extent < 0, insist=True)
+    return extent < 0 if known is None else boolean(known)
+
+
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any) -> Array:
+def reshape(a: Any, /, shape: Any) -> Any:
     array = as_array(a)
-    extents = [as_index(extent) for extent in (shape if is_listed(shape) else [shape])]
-    unknown = [axis for axis, extent in enumerate(extents) if current().decide(extent < 0, True)]
-    if len(unknown) > 1:
-        fail(ValueError, "can only specify one unknown dimension")
-    known = new_extents([number_of(n) for axis, n in enumerate(extents) if axis not in unknown])
-    size, message = index(1), "cannot reshape an array into another size"
-    for extent in known:
-        size = exact("mul", size, extent)
-    if unknown:
-        ensure(size > 0, ValueError, message)
+    extents = _given_extents(shape)
+    message = "cannot reshape an array into another size"
+    unknown = [_is_negative(extent) for extent in extents]
+    size, unknowns = index(1), index(0)
+    for extent, is_unknown in zip(extents, unknown, strict=True):
+        size = exact("mul", size, choose(is_unknown, 1, extent))
+        unknowns += choose(is_unknown, 1, 0)
+    ensure(unknowns <= 1, ValueError, "can only specify one unknown dimension")
+    if unknowns.constant != 0:
+        ensure((size > 0) | unknowns.eq(0), ValueError, message)
         quotient, rest = form(array.count).divide(form(size))
-        extents[unknown[0]] = index(quotient) if rest == 0 else array.count // size
+        inferred = index(quotient) if rest == 0 else array.count // maximum(size, 1)
+        extents = [choose(flag, inferred, n) for n, flag in zip(extents, unknown, strict=True)]
     require_equal(index(product(extents)), array.count, message)
-    return reshaped(array, extents)
+    return _scalar_if_from_one(a, reshaped(array, extents))
 
 
 @implements(method="reshape")
-def reshape_method(a: Any, *shape: Any) -> Array:
+def reshape_method(a: Any, *shape: Any) -> Any:
+    ensure(len(shape) > 0, TypeError, "reshape() takes exactly 1 argument (0 given)")
     return reshape(a, shape[0] if len(shape) == 1 else shape)
 
 
@@ -225,7 +242,8 @@ def shape_of(a: Any) -> tuple[Any, ...]:
 @implements(np.size)
 def size_of(a: Any, axis: Any = None) -> Any:
     array = as_array(a)
-    return number_of(array.count if axis is None else array.extents[axis_of(axis, array.ndim)])
+    axes = range(array.ndim) if axis is None else axes_of(axis, array.ndim)
+    return number_of(index(product([array.extents[each] for each in axes])))
 
 
 ATTRIBUTES.update(
@@ -235,6 +253,6 @@ ATTRIBUTES.update(
     dtype=dtype_of,
     itemsize=lambda a: dtype_of(a).itemsize,
     T=lambda a: transpose(a) if isinstance(a, Array) else a,
-    mT=lambda a: swapaxes(a, -1, -2),
+    mT=_matrix_transpose,
     real=lambda a: a,
 )

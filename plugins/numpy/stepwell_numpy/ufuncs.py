@@ -22,6 +22,8 @@ from stepwell_numpy.operands import (
     dtype_of,
     elementwise,
     extents_of,
+    is_c_ordered,
+    is_dense,
     promotable,
     reading,
     unlisted,
@@ -38,6 +40,7 @@ from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, ensure, fail, refuse
 from stepwell_numpy.values import Array, DType, Symbolic, is_constant, is_number, python_type
 
+_OMITTED: Any = object()
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
 
 
@@ -50,17 +53,18 @@ def apply(
     casting: Any = "same_kind",
 ) -> Any:
     """A call of a ufunc."""
-    ensure(
-        ufunc.nin <= len(args) <= ufunc.nargs, TypeError, f"wrong arguments for {ufunc.__name__}"
-    )
+    is_well_formed = ufunc.nin <= len(args) <= (ufunc.nargs if out is None else ufunc.nin)
+    ensure(is_well_formed, TypeError, f"wrong arguments for {ufunc.__name__}")
     operands, outs = [unlisted(arg) for arg in args[: ufunc.nin]], list(args[ufunc.nin :])
-    outs = outs or list(out if isinstance(out, tuple) else [out] * ufunc.nout)
+    if isinstance(out, tuple):
+        ensure(len(out) == ufunc.nout, ValueError, "`out` must have one entry for each output")
+    outs += out if isinstance(out, tuple) else [out] * (ufunc.nout - len(outs))
     if all(map(is_number, operands)) and where is True and all(each is None for each in outs):
         return attempt(ufunc, *operands, dtype=dtype, casting=casting)
     if any(each is not None and not isinstance(each, Array) for each in outs):
         fail(TypeError, "return arrays must be of ArrayType")
     operands, dtypes = _loop(ufunc, operands, outs, dtype, casting)
-    kernel = _kernel(ufunc, operands, dtypes)
+    kernel = _kernel(ufunc, operands, dtypes, where)
     if len(outs) == 1 and outs[0] is not None:
         _write(outs[0], kernel, operands, dtypes, where)
         return outs[0]
@@ -101,17 +105,20 @@ def _comparable(operand: Any, other: Any) -> Any:
     limits = np.iinfo(other)
     if limits.min <= operand <= limits.max:
         return np.dtype(other).type(operand)
-    return np.int64(operand) if within_64_bits(operand) else np.copysign(np.inf, float(operand))
+    if within_64_bits(operand):
+        return np.int64(operand)
+    return np.float64(np.inf if operand > 0 else -np.inf)
 
 
-def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType]) -> Kernel:
+def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any) -> Kernel:
     if ufunc is not np.power:
         return KERNELS[ufunc]
     base, exponent = operands
     if dtypes[0].kind == "i" and dtype_of(exponent).kind == "i":
         message = "Integers to negative integer powers are not allowed."
         is_empty = base.count.eq(0) if isinstance(base, Array) else arith.constant(False, BOOL)
-        ensure(~_any_negative(exponent) | is_empty, ValueError, message)
+        used = exponent if mask is True else select_between(mask, exponent, 0)
+        ensure(~_any_negative(used) | is_empty, ValueError, message)
     if dtypes[0].kind == "f" and isinstance(base, Array) and not extents_of(exponent):
         # NumPy takes a square root here, which differs from a power at -0.0 and -inf.
         return lambda x, y: arith.select(y.eq(0.5), arith.sqrt(x), KERNELS[ufunc](x, y))
@@ -137,9 +144,9 @@ def _write(
     if mask is True:
         memory.store(out, element)
         return
-    mask = unlisted(mask)
-    ensure(dtype_of(mask).kind == "b", TypeError, "`where` must be a bool or an array of bools")
-    chosen, old = reading(mask, np.dtype(bool), out.extents), memory.reader(out)
+    is_castable = not isinstance(mask, Array) or mask.dtype.kind == "b"
+    ensure(is_castable, TypeError, "`where` must be an array of bools")
+    chosen, old = reading(unlisted(mask), np.dtype(bool), out.extents), memory.reader(out)
     memory.store(out, lambda point: arith.select(chosen(point), element(point), old(point)))
 
 
@@ -158,26 +165,44 @@ for _ufunc in KERNELS:
 def select_between(condition: Any, x: Any, y: Any, /) -> Array:
     operands = [unlisted(operand) for operand in (condition, x, y)]
     dtype = memory.dtype_from(np.result_type(*map(promotable, operands[1:])))
-    # Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold.
-    wrapped = [scalar_of(element_of(x)) if python_type(x) is int else x for x in operands]
-    return as_array(elementwise(arith.select, wrapped, [np.dtype(bool), dtype, dtype])[0])
+    operands[1:] = (_wrapping(operand, dtype) for operand in operands[1:])
+    return as_array(elementwise(arith.select, operands, [np.dtype(bool), dtype, dtype])[0])
 
 
-@implements(np.clip, method="clip")
+def _wrapping(operand: Any, dtype: DType) -> Any:
+    """Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold."""
+    if type(operand) is int:
+        return attempt(np.where, True, operand, dtype.type(0))[()]
+    return scalar_of(element_of(operand)) if python_type(operand) is int else operand
+
+
+def copy_into(out: Any, source: Any) -> Any:
+    """Give a result to an `out` argument, by the rules of a ufunc."""
+    return apply(np.maximum, source, source, out=out)  # the identity, for every dtype
+
+
+@implements(np.clip)
 def clip(
     a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    a_min: Any = _OMITTED,
+    a_max: Any = _OMITTED,
     out: Any = None,
     *,
-    min: Any = None,
-    max: Any = None,
+    min: Any = _OMITTED,
+    max: Any = _OMITTED,
 ) -> Any:
-    a = unlisted(a)
-    limits = {
-        np.maximum: min if a_min is None else a_min,
-        np.minimum: max if a_max is None else a_max,
-    }
+    if a_min is _OMITTED and a_max is _OMITTED:
+        a_min, a_max = (None if limit is _OMITTED else limit for limit in (min, max))
+    elif a_min is _OMITTED or a_max is _OMITTED:
+        fail(TypeError, "clip() needs both `a_min` and `a_max`, or neither")
+    elif min is not _OMITTED or max is not _OMITTED:
+        fail(ValueError, "clip() takes `min` and `max`, or `a_min` and `a_max`, but not both")
+    return clip_method(a, a_min, a_max, out)
+
+
+@implements(method="clip")
+def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    a, limits = unlisted(a), {np.maximum: min, np.minimum: max}
     given = {ufunc: unlisted(limit) for ufunc, limit in limits.items() if limit is not None}
     dtype = np.result_type(dtype_of(a), *map(promotable, given.values()))
     result = apply(np.positive, a) if not given else a
@@ -185,7 +210,7 @@ def clip(
         if dtype_of(a).kind in "iu" and python_type(limit) is int:
             limit = _within(limit, dtype_of(a), ufunc)
         result = apply(ufunc, result, limit, dtype=dtype)
-    return result if out is None else apply(np.maximum, result, result, out=out)
+    return result if out is None else copy_into(out, result)
 
 
 def _within(limit: Any, dtype: DType, ufunc: np.ufunc) -> Any:
@@ -211,4 +236,8 @@ def round_to(a: Any, decimals: Any = 0) -> Any:
     def kernel(x: Value) -> Value:
         return arith.rint(x * scale) / scale if digits >= 0 else arith.rint(x / scale) * scale
 
-    return elementwise(kernel, [a], [dtype])[0]
+    if not (digits and extents_of(a)):
+        return elementwise(kernel, [a], [dtype])[0]
+    backwards, read = range(a.ndim)[::-1], memory.reader(a)
+    order = backwards if not is_c_ordered(a) and is_dense(a, backwards) else None
+    return memory.create(a.extents, lambda point: kernel(read(point)), order)
