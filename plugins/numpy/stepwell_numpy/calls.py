@@ -68,6 +68,7 @@ class Method(Symbolic):
     name: str
     build: Callable[..., Any]
     receiver: Any
+    stands_for = MethodType
 
     @property
     def parts(self) -> Any:  # type: ignore[override]
@@ -129,6 +130,8 @@ class Calls:
 
     def _of_object(self, owner: Any, name: str) -> Any:
         """Methods and properties are traced like any helper; other attributes are captured."""
+        if isinstance(type(owner).__getattribute__, FunctionType):
+            refuse(f"{type(owner).__name__} has its own __getattribute__, which is not supported")
         declared = inspect.getattr_static(owner, name, ABSENT)
         is_own = isinstance(owner, type) or name in getattr(owner, "__dict__", ())
         if isinstance(declared, classmethod | staticmethod):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell_numpy.nesting import leaves_of
+from stepwell_numpy.nesting import is_nest, leaves_of
 from stepwell_numpy.trace import attempt, refuse
 
 IMMUTABLE = (
@@ -28,6 +28,15 @@ def computed(action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
                 "use numbers, strings, tuples, lists, dicts and arrays",
             )
     return attempt(action, *args, **kwargs)
+
+
+def require_plain(value: Any) -> None:
+    """Refuse an object that would pass for a container or a number, by rules of its own."""
+    if isinstance(value, IMMUTABLE + _STATELESS) or is_nest(value):
+        return
+    if isinstance(value, tuple | list | dict) or overrides(value, "__index__", "__float__"):
+        hint = "use a plain number, array, tuple, list or dict"
+        refuse(f"a {type(value).__name__} is not supported", hint)
 
 
 def overrides(value: Any, *methods: str) -> bool:

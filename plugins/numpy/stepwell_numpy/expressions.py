@@ -386,10 +386,4 @@ def _contains(container: Any, item: Any) -> Value:
     if not isinstance(container, tuple | list):
         refuse(f"`in` with this {python_type(container).__name__} is not supported")
 
-    def equals(each: Any) -> Any:
-        return operators.condition(operators.binary(operator.eq, each, item))
-
-    found = False
-    for each in container:
-        found = either(truth(found), lambda: True, partial(equals, each))
-    return truth(found)
+    return operators.any_pair(True, [(each, item) for each in container])

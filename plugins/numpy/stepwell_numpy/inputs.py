@@ -16,7 +16,7 @@ from stepwell_affine.ranges import form
 from stepwell_arith.operators import reinterpret
 from stepwell_arith.types import I32, I64, kind_of, size_of
 from stepwell_numpy.captures import Place
-from stepwell_numpy.nesting import require_plain
+from stepwell_numpy.constants import require_plain
 from stepwell_numpy.scalars import as_scalar
 from stepwell_numpy.signature import ArrayKind, Signature, Span
 from stepwell_numpy.trace import Restart, Trace

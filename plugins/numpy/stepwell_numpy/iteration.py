@@ -94,7 +94,9 @@ def items_of(given: Any) -> Items:
         return _range(given.start, given.stop, given.step)
     if isinstance(given, _STATIC):
         return _of_container(given)
-    if not isinstance(given, Choice) and not hasattr(python_type(given), "__iter__"):
+    if isinstance(given, Choice):
+        refuse("the type or length of what is iterated here depends on a branch or a loop")
+    if not hasattr(python_type(given), "__iter__"):
         fail(TypeError, f"'{python_type(given).__name__}' object is not iterable")
     refuse(f"iterating over this {python_type(given).__name__} is not supported")
 

@@ -5,18 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from stepwell_numpy.trace import refuse
-
 
 def is_nest(value: Any) -> bool:
     is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
     return is_named_tuple or type(value) in (tuple, list, dict)
-
-
-def require_plain(value: Any) -> None:
-    """Refuse a subclass of a container, whose items can be neither traced nor guarded."""
-    if isinstance(value, tuple | list | dict) and not is_nest(value):
-        refuse(f"a {type(value).__name__} is not supported", "use a plain tuple, list or dict")
 
 
 def rebuilt(container: Any, items: list[Any]) -> Any:

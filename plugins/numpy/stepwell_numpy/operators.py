@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stepwell import active
+from stepwell import Value, active
 from stepwell_numpy import indexing, products, python_numbers, ufuncs
 from stepwell_numpy.constants import computed, overrides
-from stepwell_numpy.control import on_each_option, over_options
+from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.scalars import (
@@ -74,7 +74,7 @@ def binary(action: Action, a: Any, b: Any, in_place: bool = False) -> Any:
 
 def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
     is_equality = action in (operator.eq, operator.ne)
-    if (a is None or b is None) and not is_equality and not isinstance(a, str):
+    if (a is None or b is None) and not is_equality and not is_constant((a, b)):
         fail(TypeError, "unsupported operand type: 'NoneType'")
     if isinstance(a, Array) or isinstance(b, Array):
         return _on_arrays(action, a, b, a if in_place and isinstance(a, Array) else None)
@@ -110,9 +110,7 @@ def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
     if action is operator.mul and (is_integer(a) or is_integer(b)):
         a, b = (constant_int(x, "the length of a list") if is_integer(x) else x for x in (a, b))
     elif action in (operator.eq, operator.ne) and type(a) is type(b) and not is_constant((a, b)):
-        same = truth(len(a) == len(b))
-        for x, y in zip(a, b, strict=False) if len(a) == len(b) else ():
-            same &= truth(binary(operator.eq, x, y))
+        same = ~any_pair(False, zip(a, b, strict=True)) if len(a) == len(b) else truth(False)
         return number_of(same if action is operator.eq else ~same)
     elif any(issubclass(python_type(x), np.generic) for x in (a, b)):
         return _on_arrays(action, a, b, None)
@@ -127,6 +125,19 @@ def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
         changing(a)[:] = result
         return a
     return owned(result)
+
+
+def any_pair(is_equal: bool, pairs: Iterable[tuple[Any, Any]]) -> Value:
+    """Whether some pair is equal, or unequal, as containers compare: an object equals itself."""
+
+    def compare(x: Any, y: Any) -> Any:
+        same = truth(x is y or condition(binary(operator.eq, x, y)))
+        return number_of(same if is_equal else ~same)
+
+    found = False
+    for pair in pairs:
+        found = either(truth(found), lambda: True, partial(compare, *pair))
+    return truth(found)
 
 
 def unary(action: Action, given: Any) -> Any:

@@ -112,10 +112,13 @@ def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
     return operators.binary(operator.floordiv, a, b), operators.binary(operator.mod, a, b)
 
 
-@implements(sum)
-def add_up(iterable: Any, start: Any = 0) -> Any:
+def _combined(action: Callable[..., Any], iterable: Any, start: Any) -> Any:
     items = items_of(iterable)
-    return fold(items, start, lambda total, i: operators.binary(operator.add, total, items.item(i)))
+    return fold(items, start, lambda total, i: operators.binary(action, total, items.item(i)))
+
+
+implements(sum)(lambda iterable, start=0: _combined(operator.add, iterable, start))
+implements(math.prod)(lambda iterable, *, start=1: _combined(operator.mul, iterable, start))
 
 
 def _extreme(beats: Callable[..., Any], *args: Any) -> Any:

@@ -19,6 +19,7 @@ from stepwell_affine.axioms import index, within
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, form
 from stepwell_numpy import memory
+from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.scalars import as_scalar, within_64_bits
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
@@ -83,19 +84,24 @@ class ScalarSlot(Template):
 
 @dataclass(frozen=True)
 class Items(Template):
-    kind: type
+    """`kind` is the type of a tuple, a list or a dict, and its keys."""
+
+    kind: tuple[Any, Sequence[Any]]
     items: tuple[Template, ...]
 
     def take_apart(self, value: Any) -> list[Value]:
-        current().own_lists.pop(id(value), None)  # a change to it would miss the merged list
-        given = [value] * len(self.items) if value is IRRELEVANT else value
+        current().own_lists.pop(id(value), None)  # a change to it would miss the merged one
+        given = [value] * len(self.items) if value is IRRELEVANT else parts_of(value)
         return [
             part for t, item in zip(self.items, given, strict=True) for part in t.take_apart(item)
         ]
 
     def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+        container, keys = self.kind
         items = [item.assemble(parts, made) for item in self.items]
-        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+        if container is dict:
+            return dict(zip(keys, items, strict=True))
+        return getattr(container, "_make", container)(items)
 
 
 @dataclass(frozen=True)
@@ -210,8 +216,8 @@ def _kind(value: Any) -> Any:
         return value.dtype.str, value.ndim, value.writeable
     if isinstance(value, Scalar) or (is_number(value) and within_64_bits(value)):
         return python_type(value)
-    if type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields")):
-        return type(value), len(value)
+    if is_nest(value):
+        return type(value), tuple(value) if isinstance(value, dict) else range(len(value))
     return Fixed(value)
 
 
@@ -219,10 +225,8 @@ def _kind_of(template: Template) -> Any:
     match template:
         case ArraySlot():
             return template.dtype.str, template.ndim, template.writeable
-        case ScalarSlot(kind):
-            return kind
-        case Items(kind, items):
-            return kind, len(items)
+        case ScalarSlot() | Items():
+            return template.kind
     assert isinstance(template, Fixed)
     return _kind(template.value)
 
@@ -255,9 +259,8 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
             "be carried around a loop",
             "keep its parts in variables or a tuple",
         )
-    return Items(
-        type(first), tuple(common(items, outer, known) for items in zip(*values, strict=True))
-    )
+    columns = zip(*map(parts_of, values), strict=True)
+    return Items(kinds[0], tuple(common(column, outer, known) for column in columns))
 
 
 def _exists(value: Any, outer: Scope, known: Any) -> bool:

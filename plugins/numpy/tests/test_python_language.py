@@ -1,6 +1,7 @@
 """Control flow, helpers and containers do what they do in Python."""
 
 import collections
+import math
 
 import numpy as np
 import pytest
@@ -188,6 +189,24 @@ def containers(a, n):
     table["sum"] = sum(middle)
     middle += (3, 4)
     return {key: value + 1 for key, value in table.items()}, middle, Pair(low, high).high
+
+
+@program
+def dict_around_a_loop(a, n):
+    state = {"x": a, "steps": 0}
+    for _ in range(n):
+        state = {"x": state["x"] + 1, "steps": state["steps"] + 1}
+    return state
+
+
+@program
+def containers_compare_by_identity_first(a, n):
+    return [a, n] == [a, 2], a in (a, n), (n, a) != (9, a + 1), isinstance(n, int | None)
+
+
+@program
+def product_of_extents(a, n):
+    return math.prod(a.shape + a.shape, start=n)
 
 
 @program

@@ -27,7 +27,17 @@ class Switch:
         return other
 
 
-SWITCH = Switch()
+class Position:
+    def __index__(self):
+        return 1
+
+
+class Lookup:
+    def __getattribute__(self, name):
+        return 1
+
+
+SWITCH, POSITION, LOOKUP = Switch(), Position(), Lookup()
 
 
 @refused
@@ -137,6 +147,16 @@ def own_truth(a, n):
 @refused
 def own_operator(a, n):
     return SWITCH + 1  # here
+
+
+@refused
+def own_index(a, n):
+    return a[POSITION]  # here
+
+
+@refused
+def own_attributes(a, n):
+    return LOOKUP.x  # here
 
 
 @refused

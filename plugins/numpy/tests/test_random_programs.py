@@ -12,7 +12,7 @@ import stepwell
 from stepwell_numpy.testing import assert_matches
 
 ARRAYS, INTS, FLOATS = "abuv", "nkj", "xst"
-START = ["u = a + 1", "v = b * 2", "j = 1", "s = 0", "t = 0.5"]
+START = ["u = a + 1", "v = b * 2", "j = 1", "s = 0", "w = None", "t = 0.5"]
 # A is an array's name, I an int's and F a float's. Each $ is followed by a rule to expand.
 RULES = {
     "int": ["I", "I", "0", "1", "2", "-1", "len(A)", "($int + $int)", "($int - $int)",
@@ -23,7 +23,8 @@ RULES = {
               "($float * 0.5)", "($float / $float)", "max($float, $float)", "float($float)",
               "($float or $float)", "pick($float, $float)"],
     "test": ["$int < $int", "$int == $int", "$float > $float", "A[$at] > 2", "I % 2", "I > 1",
-             "not ($test)", "($test and $test)", "($test or $test)", "0 <= $int < $int"],
+             "not ($test)", "($test and $test)", "($test or $test)", "0 <= $int < $int",
+             "w is None", "any(e > F for e in A)", "$int in (I, 2)"],
     "slice": ["1:", ":-1", "::-1", "::2", ":", "$at:", ":$at", "1:3"],
     "array": ["A", "A", "A[::-1]", "A[$slice]", "A + $float", "A * 0.5", "A - A", "A.copy()",
               "(A if $test else A)", "np.zeros(len(A))"],
@@ -31,7 +32,8 @@ RULES = {
                "A, A = A, A", "a, b, u = b, u, a", "A[$at] = $float", "A[$at] += $float",
                "A[$at] = $float", "A[$slice] = $float", "A[1:] = A[:-1]", "A += $array",
                "A *= 0.5", "A[:] = $array", "A[$at], A[$at] = A[$at], A[$at]",
-               "F = bump(A, $int)"],
+               "F = bump(A, $int)", "F = sum(e * F for e in A)",
+               "w = A", "w = None", "A = A if w is None else w", "F = 0 if w is None else w[0]"],
     "for": ["I in range($int % 4)", "I in range(len(A))", "I in range(1, 3)", "F in A",
             "I in range($int % 5, 0, -2)", "I, F in enumerate(A)", "F, F in zip(A, A[1:])",
             "I in (0, 2)", "F in reversed(A)"],
