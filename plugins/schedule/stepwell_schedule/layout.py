@@ -17,7 +17,8 @@ from stepwell.errors import raise_all
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, at_most, form, less
-from stepwell_buffer.axioms import BufferType, alloc, allocate, free, read, write
+from stepwell_buffer.axioms import BufferType, alloc, free, read, write
+from stepwell_buffer.shaped import shape_of
 from stepwell_schedule.expansion import Expansion, Site, is_list
 from stepwell_schedule.kernel import Access, Kernel
 from stepwell_schedule.patterns import Patterns
@@ -91,7 +92,10 @@ def _emit_layout(kernel: Kernel, site: Site) -> Sequence[Value]:
     op, layout = kernel.op, Layout.of(kernel.op.result)
     if layout is None:
         return _emit_plainly(kernel, site)
-    return [allocate(op.result.type.element, layout.extents(op.operands))]
+    type, extents = op.result.type, layout.extents(op.operands)
+    return [
+        alloc(*extents, type=BufferType(type.element, shape_of(extents), type.strides, type.space))
+    ]
 
 
 def _emit_plainly(kernel: Kernel, site: Site) -> Sequence[Value]:

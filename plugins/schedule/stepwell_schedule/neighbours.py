@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from stepwell import Effect, Op, Region, Replacement, Value, rule
+from stepwell import Effect, Function, Op, Region, Replacement, Value, rule
 from stepwell.rewrite import GroupRewriter
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import BufferType, alloc, dim, map_, memory_of, read, view, write
+from stepwell_buffer.liveness import handovers
+from stepwell_mem.axioms import HOST
 from stepwell_schedule.kernel import Access, Kernel
 
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
@@ -43,7 +46,16 @@ class Neighbours(GroupRewriter):
         super().__init__([move_access])
         self.kernel = functools.cache(Kernel)
         self.footprint = functools.cache(_footprint)
+        self.may_alias: set[Value] = set()
         self.moved: dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]] = {}
+
+    def apply(self, function: Function) -> Function:
+        if not function.attrs.get("distinct"):
+            handed = [
+                value for op in function.body.walk() for pair in handovers(op) for value in pair
+            ]
+            self.may_alias = set(map(memory_of, [*function.body.params, *handed]))
+        return super().apply(function)
 
     @abstractmethod
     def joins(self, group: Sequence[Op], op: Op, region: Region) -> bool:
@@ -71,14 +83,15 @@ class Neighbours(GroupRewriter):
         return len(names) == len(kernel.written) and all(name.type.is_dense for name in names)
 
     def may_move(self, allocation: Op) -> bool:
-        return not allocation.decisions
+        return not allocation.decisions and allocation.result.type.space == HOST
 
     def _partner(self, groups: list[list[Op]], op: Op, region: Region) -> int | None:
         for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups))):
             group = groups[at]
             if self.is_candidate(group[0]) and len(group) < _MOST_KERNELS:
                 passed = [other for later in groups[at + 1 :] for other in later if other.effects]
-                if self._may_pass(group, passed) and self.joins(group, op, region):
+                is_free = self._may_pass(group, passed) and not self._may_meet(group, [*passed, op])
+                if is_free and self.joins(group, op, region):
                     return at
         return None
 
@@ -87,6 +100,15 @@ class Neighbours(GroupRewriter):
         if not is_private and any(other.effects & Effect.FAIL for other in passed):
             return False  # the caller must see these writes even if the check fails
         return not any(self.clashes(op, other) for op in group for other in passed)
+
+    def _may_meet(self, ours: Sequence[Op], theirs: Sequence[Op]) -> bool:
+        """Whether one side may write what the other uses under another name."""
+        for pair in itertools.product(ours, theirs) if self.may_alias else ():
+            for a, b in itertools.permutations(map(self.footprint, pair)):
+                written, used = a.writes & self.may_alias, (b.reads | b.writes) & self.may_alias
+                if written and used and len(written | used) > 1:
+                    return True
+        return False
 
     def clashes(self, first: Op, second: Op) -> set[Value]:
         """The buffers that one op writes and the other reads or writes."""

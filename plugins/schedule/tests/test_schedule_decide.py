@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from stepwell import Compiler, Settings, Target, testing
+from stepwell import BOOL, Compiler, Settings, Target, testing
+from stepwell.structure import branch
 from stepwell_affine.algebra import maximum, minimum
 from stepwell_affine.loops import reduce_over
 from stepwell_arith import axioms as arith
@@ -131,6 +132,17 @@ def test_every_other_element_is_read_by_a_shuffle():
         (128,),
     )
     assert testing.count(testing.lower(module, "schedule.expand"), "arith.shuffle") == 2
+
+
+def test_kernels_stay_apart_if_two_names_may_be_one_buffer():
+    def build(x, y, flag):
+        (either,) = branch(flag, lambda: x, lambda: y)
+        for_each([40], lambda i: write.emit(either, either[i] + 1.0, i))
+        return made([40], lambda i: x[39 - i])
+
+    module = testing.module_of([BufferType(F32, (40,))] * 2 + [BOOL], build)
+    x, y = np.zeros((2, 40), np.float32)
+    testing.assert_keeps_meaning(module, ["schedule.share"], x, y, np.True_)
 
 
 def test_a_short_last_axis_is_not_the_one_in_lanes():
