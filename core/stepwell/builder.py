@@ -54,6 +54,7 @@ class Builder:
         self.homes = dict.fromkeys(params, self.top)
         self.fired = _fired.get()
         self._normalizing = 0
+        self._typed: dict[Any, Sequence[Type]] = {}
 
     def __enter__(self) -> Builder:
         self._token = _active.set(self)
@@ -77,7 +78,10 @@ class Builder:
         found = home.known.get(key) if axiom.floats else self._lookup(key, home)
         if found is None:
             op = Op(axiom, operands, attrs, self.location)
-            op.seal((), axiom.result_types(op))
+            signature = (axiom, key[2], *[value.type for value in operands])
+            if (types := self._typed.get(signature)) is None:
+                types = self._typed[signature] = axiom.result_types(op)
+            op.seal((), types)
             found = self._settle(op, key, home if axiom.floats else self.scope)
         return found
 

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from stepwell.errors import require
@@ -72,6 +73,10 @@ class Type(metaclass=_Interned):
         """Raise an `IRError` if a function that takes this type breaks a rule for its values."""
 
     def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         shown = list(zip(dataclasses.fields(self), self.parameters, strict=True))
         while shown and shown[-1][1] == shown[-1][0].default:
             shown.pop()
