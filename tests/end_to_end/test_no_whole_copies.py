@@ -25,9 +25,11 @@ def allocations_in_loops(module):
 def test_no_step_copies_the_whole_array(name):
     plain, args = PROGRAMS[name], PROGRAMS[f"{name}_args"]("small")
     compiled = stepwell.jit(plain)
-    module = testing.parse(compiled.ir(*args, after="tensor.lower_to_mem"))
-    for shape in allocations_in_loops(module):
-        assert len(shape) < 2 or math.prod(shape) < args[0].size
+    large = PROGRAMS[f"{name}_args"]("large")
+    # A stencil's window is staged, which sharing loops then shrinks to a few rows.
+    for phase, share in (("tensor.lower_to_mem", 1), ("schedule.share", 0.1)):
+        for shape in allocations_in_loops(testing.parse(compiled.ir(*large, after=phase))):
+            assert len(shape) < 2 or math.prod(shape) < share * large[0].size
 
     ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
     testing.assert_same((plain(*theirs), theirs), (compiled(*ours), ours), 1e-12)

@@ -7,18 +7,41 @@ from functools import partial
 
 import numpy as np
 
-from stepwell import Op, Phase, Region, Replacement, Rewriter, Value, rule
+from stepwell import (
+    Context,
+    Effect,
+    Function,
+    Op,
+    Phase,
+    Region,
+    Replacement,
+    Rewriter,
+    Value,
+    rule,
+)
 from stepwell_arith.axioms import constant
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor import arranging, builders, composites, lookups, sweeps
 from stepwell_tensor.axioms import get, literal, set_
 
 
+def _copy(tensor: Value, like: Value) -> Value:
+    return builders.generate(extents_of(tensor), lambda *at: tensor[at], like.type.shape)[0]
+
+
+class _Decomposer(Rewriter):
+    def __init__(self, function: Function, context: Context) -> None:
+        super().__init__(context.rules)
+        self.writes_in_place = bool(function.body.effects & Effect.WRITE)
+
+    def detached(self, old: Value) -> Value:
+        """A loop of no trips gives back the very tensor it got, which a write might then change."""
+        return _copy(self[old], old) if self.writes_in_place else self.all([old])[0]
+
+
 def _typed_as(old: Value, new: Value) -> Value:
     """A builder may know an extent that the op's type leaves to run time."""
-    if new.type is old.type:
-        return new
-    return builders.generate(extents_of(new), lambda *at: new[at], old.type.shape)[0]
+    return new if new.type is old.type else _copy(new, old)
 
 
 def _apply(new: Rewriter, region: Region, *args: Value) -> Sequence[Value]:
@@ -71,8 +94,10 @@ def decompose_gather(new: Rewriter, op: Op) -> Replacement:
 
 
 @rule(composites.scatter)
-def decompose_scatter(new: Rewriter, op: Op) -> Replacement:
+def decompose_scatter(new: _Decomposer, op: Op) -> Replacement:
     target, values, *indices = new.all(op.operands)
+    if not all(values.type.shape):
+        target = new.detached(op.operands[0])
     combine = _combiner(new, op) if op.regions else None
     return lookups.scatter(target, values, indices, op.attrs["axis"], combine)
 
@@ -90,8 +115,8 @@ def decompose_checked_set(new: Rewriter, op: Op) -> Replacement:
 
 
 @rule(composites.scan)
-def decompose_scan(new: Rewriter, op: Op) -> Replacement:
-    return sweeps.scan(new[op.operands[0]], op.attrs["axis"], _combiner(new, op))
+def decompose_scan(new: _Decomposer, op: Op) -> Replacement:
+    return sweeps.scan(new.detached(op.operands[0]), op.attrs["axis"], _combiner(new, op))
 
 
 @rule(composites.compress)
@@ -141,6 +166,7 @@ _COMPOSITE_RULES = [
 DECOMPOSE = Phase(
     "tensor.decompose",
     "Rewrite map_reduce, pad, gather and the like into checks, kernels and loops.",
+    lambda function, context: _Decomposer(function, context).function(function),
     rules=[fill_uniform_literal, *_COMPOSITE_RULES],
     before=["tensor.fuse", "tensor.lower_to_mem"],
     removes=[axiom.name for each in _COMPOSITE_RULES for axiom in each.axioms],

@@ -122,7 +122,9 @@ class _Planner:
             return False
         if not reads and self.costs[op.result] <= 2:
             return True  # wherever it is read, even if it must exist too
-        if op.result in self.pinned or not sites or max(s.depth for s in sites) >= _DEEPEST:
+        if op.result in self.pinned or not sites:
+            return False
+        if max(site.depth + len(site.arms) for site in sites) >= _DEEPEST:
             return False
         last = max(site.root for site in sites)
         for writes in (self.consumers[tensor] for tensor in reads):

@@ -14,7 +14,7 @@ from stepwell_arith.axioms import constant
 from stepwell_arith.types import F64, I32, I64
 from stepwell_buffer.axioms import BufferType
 from stepwell_tensor import api as t
-from stepwell_tensor import builders
+from stepwell_tensor import builders, lookups
 from stepwell_tensor.axioms import set_
 
 PHASES = ("tensor.decompose", "tensor.fuse", "tensor.lower_to_mem")
@@ -138,6 +138,25 @@ def test_in_place_changes_the_callers_array_and_nothing_else_does():
         assert (x.tolist(), y.tolist()) == ([7, 1], [0, 1])
 
 
+def test_a_scan_or_scatter_that_changes_nothing_is_still_a_tensor_of_its_own():
+    def build(x):
+        return t.cumsum(x, 0), t.scatter(x, x[1:], 0), put(x, 0, 7, in_place=True)
+
+    for type in (VECTOR, t.tensor_type(I64, 1)):
+        lowered(testing.module_of([type], build), np.array([3]), gives=[[3], [3], [7]])
+
+
+def test_a_scatter_that_fails_leaves_the_callers_array_alone():
+    def build(x, indices):
+        lookups.scatter(x, indices, [indices], 0, in_place=True)
+
+    for backend in ("interp", "llvm"):
+        x, module = np.zeros(3, np.int64), testing.module_of([VECTOR] * 2, build)
+        with pytest.raises(IndexError):
+            testing.run(module, x, np.array([1, 2, 3]), backend=backend)
+        assert not x.any()
+
+
 def test_a_branch_writes_in_place_what_dies_in_it():
     def build(x):
         doubled = x * 2
@@ -244,7 +263,18 @@ def test_text_that_no_builder_has_normalized():
     assert [x.tolist() for x in testing.run(alone, np.arange(3), np.True_)] == gives
 
 
-def calls_made(action):
+def test_a_chain_of_concats_does_not_nest_without_end():
+    def build(part):
+        joined = part
+        for _ in range(45):
+            joined = t.concat([*[part] * 7, joined])
+        return joined
+
+    module = testing.module_of([t.tensor_type(I64, 1)], build)
+    assert count(testing.round_trip(testing.lower(module, *PHASES)), "buffer.alloc") > 1
+
+
+def calls_made(action, *args):
     total = 0
 
     def note(frame, event, arg):
@@ -253,7 +283,7 @@ def calls_made(action):
 
     sys.setprofile(note)
     try:
-        action()
+        action(*args)
     finally:
         sys.setprofile(None)
     return total
@@ -281,9 +311,7 @@ def chain(link, length):
 
 @pytest.mark.parametrize("link", LINKS)
 def test_the_work_grows_linearly_along_a_chain(link):
-    short, long = (
-        calls_made(lambda module=chain(link, n): testing.lower(module, *PHASES)) for n in (50, 200)
-    )
+    short, long = (calls_made(testing.lower, chain(link, n), *PHASES) for n in (50, 200))
     assert long < 4.6 * short
 
 

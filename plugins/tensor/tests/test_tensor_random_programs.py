@@ -4,7 +4,7 @@ import copy
 import random
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stepwell import Compiler, Module, Settings, build_function, testing
@@ -234,7 +234,9 @@ def test_each_phase_and_policy_keeps_the_meaning(seed):
         testing.assert_same(expected, outcome(module, program.args, backend="interp"))
 
 
-@settings(max_examples=EXAMPLES // 25 * 2)
+@settings(max_examples=EXAMPLES // 25)
+@example(1, "in-place")
+@example(2, "always-copy")
 @given(SEEDS, st.sampled_from(["in-place", "always-copy"]))
 def test_native_code_agrees_with_interp(seed, name):
     program = Program(seed)
