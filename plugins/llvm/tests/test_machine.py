@@ -51,11 +51,17 @@ def test_text_that_llvm_rejects_is_an_error():
         host().object_code("define nonsense")
 
 
-def test_a_shuffle_of_selects_with_one_condition_is_optimized():
+def test_a_tail_of_one_lane_that_selects_does_not_abort_llvm():
     host().optimized("""
-        define <4 x float> @f(i1 %c, <2 x float> %x, <2 x float> %y, <2 x float> %z) {
-          %a = select i1 %c, <2 x float> %x, <2 x float> %y
-          %b = select i1 %c, <2 x float> %z, <2 x float> %x
-          %r = shufflevector <2 x float> %a, <2 x float> %b, <4 x i32> <i32 0, i32 1, i32 2, i32 3>
-          ret <4 x float> %r
-        }""")
+    define <1 x float> @f(<1 x float> %a, <1 x float> %b, <1 x float> %c) {
+      %x = shufflevector <1 x float> %a, <1 x float> poison, <32 x i32> zeroinitializer
+      %y = shufflevector <1 x float> %b, <1 x float> poison, <32 x i32> zeroinitializer
+      %z = shufflevector <1 x float> %c, <1 x float> poison, <32 x i32> zeroinitializer
+      %less = fcmp olt <32 x float> %x, %y
+      %nan = fcmp uno <32 x float> %x, %x
+      %lesser = select <32 x i1> %less, <32 x float> %x, <32 x float> %y
+      %least = select <32 x i1> %nan, <32 x float> %x, <32 x float> %lesser
+      %gap = fsub <32 x float> %z, %least
+      %first = shufflevector <32 x float> %gap, <32 x float> poison, <1 x i32> zeroinitializer
+      ret <1 x float> %first
+    }""")
