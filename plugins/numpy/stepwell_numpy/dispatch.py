@@ -14,6 +14,7 @@ from typing import Any
 from stepwell import CompileError, Location, Module
 from stepwell.backend import Linker
 from stepwell.jitted import Jitted
+from stepwell_numpy.contributions import FunctionTable
 from stepwell_numpy.inputs import Knowledge
 from stepwell_numpy.nesting import flatten
 from stepwell_numpy.results import Call
@@ -98,7 +99,7 @@ class Dispatcher:
     def __init__(self, jitted: Jitted) -> None:
         self.jitted = jitted
         tables = jitted.compiler.registry.hook.stepwell_numpy_functions()
-        self.table = {key: build for table in reversed(tables) for key, build in table.items()}
+        self.table = FunctionTable(reversed(tables))
         self.families: dict[Any, _Family] = {}
         self.lock = threading.RLock()
 

@@ -19,7 +19,10 @@ ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 
 @hookspec
 def stepwell_numpy_functions() -> Mapping[Any, Callable[..., Any]] | None:
-    """For Python callables, what builds a call to them from traced values."""
+    """For Python callables, what builds a call to them from traced values.
+
+    A key may be a dotted name, which imports nothing. For a ufunc, a lane-wise axiom is enough.
+    """
 
 
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:

@@ -1,0 +1,33 @@
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell_arith import axioms as arith
+from stepwell_numpy.contributions import FunctionTable
+from stepwell_numpy.kernels import KERNELS
+
+
+def test_a_dotted_name_counts_once_its_module_is_imported(monkeypatch):
+    table = FunctionTable([{"imported.later.size": abs}])
+    assert len not in table
+    monkeypatch.setitem(sys.modules, "imported.later", SimpleNamespace(size=len))
+    assert len in table and table[len] is abs
+
+
+def test_an_axiom_stands_for_a_ufunc(monkeypatch):
+    def negate(x):
+        return np.spacing(x, out=x)
+
+    monkeypatch.setitem(KERNELS, np.spacing, None)  # to be restored afterwards
+    compiled = stepwell.jit(negate)
+    compiled.frontend.table = FunctionTable([{"numpy.spacing": arith.neg}])
+    x = np.ones(3)
+    assert compiled(x) is x and x.tolist() == [-1, -1, -1]
+
+
+def test_an_axiom_stands_for_nothing_else():
+    with pytest.raises(stepwell.PluginError, match=r"arith\.neg cannot stand for .* no ufunc"):
+        FunctionTable([{len: arith.neg}])
