@@ -28,6 +28,7 @@ def _reference(**settings: Any) -> Compiler:
 
 
 def parse(text: str) -> Module:
+    """The module that this IR text holds."""
     return _reference().parse(text)
 
 
@@ -42,6 +43,7 @@ def run(module: Module, *args: Any, backend: str = "interp") -> Any:
 
 
 def count(module: Module, axiom_name: str) -> int:
+    """How many ops of this axiom the module has, at any depth."""
     return sum(op.axiom.name == axiom_name for op in module.walk())
 
 
