@@ -1,0 +1,1 @@
+"""Saturating fixed-point numbers."""

@@ -1,0 +1,1 @@
+"""Compile 2 ** x as exp2."""

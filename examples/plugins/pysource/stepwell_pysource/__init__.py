@@ -1,0 +1,1 @@
+"""A backend that writes scalar IR as Python source."""

@@ -1,0 +1,1 @@
+"""SciPy's erf and expit as fused vector code."""

@@ -1,0 +1,1 @@
+"""A frontend that traces straight-line code on floats."""
