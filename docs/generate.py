@@ -4,16 +4,18 @@ A part lies between `<!-- generated: NAME -->` and `<!-- end -->`. A test fails 
 """
 
 import builtins
+import importlib
 import inspect
 import math
 import re
+import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
 
 import stepwell
-from stepwell import Compiler, Effect, Target
+from stepwell import Compiler, Effect, Interface, Target
 from stepwell_numpy import table
 
 DOCS = Path(__file__).parent
@@ -114,8 +116,62 @@ def functions():
     return "\n".join(["| From | Names |", "|---|---|", *rows])
 
 
+def call_form(function):
+    """The name and the parameters, without annotations."""
+    given = inspect.signature(function).parameters.values()
+    params = [p.replace(annotation=p.empty) for p in given if p.name != "self"]
+    return f"`{function.__name__}{inspect.Signature(params)}`"
+
+
+def described(title, listed):
+    rows = [f"| {call_form(each)} | {one_line(each.__doc__ or '')} |" for each in listed]
+    return "\n".join([f"| {title} | Meaning |", "|---|---|", *rows])
+
+
+def hooks():
+    rows = ["| Hook | Owner | Meaning |", "|---|---|---|"]
+    specs = [caller.spec.function for caller in vars(Compiler().registry.hook).values()]
+    for spec in sorted(specs, key=lambda spec: (spec.__module__, spec.__code__.co_firstlineno)):
+        owner = spec.__module__.partition(".")[0].partition("_")[2] or "core"
+        rows.append(f"| {call_form(spec)} | {owner} | {one_line(spec.__doc__)} |")
+    return "\n".join(rows)
+
+
+def interfaces():
+    Compiler()  # imports the plugins
+    rows = ["| Interface | In | Answer | Meaning |", "|---|---|---|---|"]
+    for path, module in sorted(sys.modules.items()):
+        annotations = inspect.get_annotations(module) if path.startswith("stepwell") else {}
+        for name in annotations:
+            if isinstance(found := getattr(module, name, None), Interface):
+                pattern = rf"^{name}: Interface\[(.+)\] ="
+                answer = one_line(re.search(pattern, inspect.getsource(module), re.MULTILINE)[1])
+                rows.append(f"| `{name}` | `{path}` | `{answer}` | {one_line(found.__doc__)} |")
+    return "\n".join(rows)
+
+
+def methods(module, name):
+    members = vars(getattr(importlib.import_module(module), name)).values()
+    return described("Method", [m for m in members if inspect.isfunction(m) and m.__doc__])
+
+
+def helpers(module):
+    """The public functions that the module defines, or exports with `import x as x`."""
+    module = importlib.import_module(module)
+    listed = [
+        function
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if name[0] != "_"
+        and (function.__module__ == module.__name__ or f" as {name}" in inspect.getsource(module))
+    ]
+    return described("Function", listed)
+
+
+MAKERS = (walk, excerpt, axioms, phases, functions, hooks, interfaces, methods, helpers)
+
+
 def regenerated(text):
-    makers = {make.__name__: make for make in (walk, excerpt, axioms, phases, functions)}
+    makers = {make.__name__: make for make in MAKERS}
 
     def fill(match):
         name, *args = match[2].split()
