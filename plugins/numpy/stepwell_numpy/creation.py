@@ -256,6 +256,8 @@ implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 
 
 def _triangle(is_upper: bool, m: Any, k: Any = 0) -> Array:
+    if dtype_of(k).kind == "f":
+        refuse("a float as the number of a diagonal is not supported", "convert it with int()")
     source, shift = as_array(m), as_index(k)
     ensure(source.ndim > 0, TypeError, "the array must have at least one dimension")
     source = stretched(source, source.extents * 2) if source.ndim == 1 else source

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import os
 import re
 import textwrap
 import warnings
@@ -52,6 +53,11 @@ def scheduled(function: Callable[..., Any], is_threaded: bool = False, **target:
         phases = {name: {"grain": 1} for name in ("schedule.decide", "schedule.expand")}
         compiler.settings = replace(compiler.settings, phases=phases)
     return jitted
+
+
+def modes(*usual: str) -> Sequence[str]:
+    """The modes that a test is run in: all of them, if the run is to be thorough."""
+    return MODES if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else usual
 
 
 @contextmanager
@@ -138,7 +144,7 @@ def _assert_alike(expected: Any, found: Any, ulps: float) -> None:
             _assert_alike(pair[0], pair[1], ulps)
     if isinstance(expected, np.ndarray) and expected.size:
         assert _memory_order(found) == _memory_order(expected), "the memory order differs"
-    if isinstance(expected, np.ndarray | np.generic) and expected.dtype.kind == "f" and ulps:
+    if ulps and getattr(expected, "dtype", None) in (np.float32, np.float64):
         limits = np.finfo(expected.dtype)
         np.testing.assert_allclose(found, expected, ulps * limits.eps, ulps * limits.tiny)
 

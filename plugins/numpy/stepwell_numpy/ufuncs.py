@@ -53,6 +53,8 @@ def apply(
     casting: Any = "same_kind",
 ) -> Any:
     """A call of a ufunc."""
+    if out is Ellipsis:
+        refuse("`out=...` is not supported", "call np.asarray on the result")
     is_well_formed = ufunc.nin <= len(args) <= (ufunc.nargs if out is None else ufunc.nin)
     ensure(is_well_formed, TypeError, f"wrong arguments for {ufunc.__name__}")
     operands, outs = [unlisted(arg) for arg in args[: ufunc.nin]], list(args[ufunc.nin :])
@@ -172,7 +174,7 @@ def select_between(condition: Any, x: Any, y: Any, /) -> Array:
 def _wrapping(operand: Any, dtype: DType) -> Any:
     """Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold."""
     if type(operand) is int:
-        return attempt(np.where, True, operand, dtype.type(0))[()]
+        return attempt(lambda: np.where(True, operand, dtype.type(0))[()])
     return scalar_of(element_of(operand)) if python_type(operand) is int else operand
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stepwell_numpy.snippets import MODES, assert_cases_match
+from stepwell_numpy.snippets import assert_cases_match, modes
 
 GIVEN = {
     "x": np.arange(24.0).reshape(4, 6),
@@ -19,7 +19,7 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 def test_filled_arrays(mode):
     cases = """
         np.zeros(n), np.ones((n, 2), int), np.zeros([2, n], bool, "F")
@@ -57,7 +57,7 @@ def test_filled_arrays(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 def test_copies_and_conversions(mode):
     cases = """
         np.array(f), np.array(f, order="C"), np.array(x, "i2", order="F"), np.array(t), np.array(h)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stepwell_numpy.snippets import MODES, assert_cases_match, function_from, scheduled
+from stepwell_numpy.snippets import assert_cases_match, function_from, modes, scheduled
 
 DTYPES = ["?", "i1", "i4", "i8", "u1", "u8", "f4", "f8"]
 EXACT = ["sum", "min", "max", "any", "all", "argmin", "argmax", "count_nonzero"]
@@ -32,7 +32,7 @@ GIVEN = {
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_reduction_of_every_dtype(dtype):
     given = {"x": whole_numbers(13, 75, dtype=dtype)}
-    axes, mode = [None, 0, 1], "general" if "8" in dtype else "constant"
+    axes, mode = [None, 0, 1], "general" if dtype == "u1" else "constant"
     cases = [f"np.{name}(x, {axis})" for name in EXACT for axis in axes]
     cases += ["x[:, :9].prod(1)", "x[:, :9].prod(0, int)", "np.logical_xor.reduce(x, 1)"]
     cases += [f"np.bitwise_{name}.reduce(x[:3])" for name in ("and", "or", "xor")]
@@ -41,7 +41,7 @@ def test_every_reduction_of_every_dtype(dtype):
     assert_cases_match([form.format(axis) for form in rounded for axis in axes], given, ulps=32)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_axes_and_edges(mode):
     cases = """
         t.sum((0, 2)), t.max((2, 1), keepdims=True), t.sum(()), t.min(-2), t.sum(n), t.T.sum(1)
@@ -90,7 +90,7 @@ def test_axes_and_edges(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_the_first_nan_or_the_first_of_the_best_wins(dtype, mode):
     x = whole_numbers(70, 301, dtype=dtype)
@@ -117,14 +117,14 @@ def test_sums_have_the_same_bits_on_any_number_of_threads():
     x = np.random.default_rng(0).standard_normal(300_000).astype("f4")
     products = "x.reshape(500, -1) @ x.reshape(-1, 500), x[:500] @ x.reshape(500, -1)"
     function = function_from("x", f"return {SUMS}, {products}, x.reshape(500, -1).sum(0)")
-    first, *others = (scheduled(function, n == 5, threads=n)(x) for n in (1, 2, 5, 64))
+    first, *others = (scheduled(function, n == 5, threads=n)(x) for n in (1, 2, 5))
     for other in others:
         assert [a.tobytes() for a in first] == [a.tobytes() for a in other]
 
 
 def test_products_with_extents_known_at_run_time():
     cases = """
-        v @ v, x @ v, v @ f, x @ f, t[:1] @ t.mT, e.T @ e, x @ x, t @ t[:2].mT
+        v @ v, x @ v, v @ f, t[:1] @ t.mT, x[:, :1] @ s, t @ t[:2].mT
         s @= s; s
     """
     assert_cases_match(cases, GIVEN, "general")

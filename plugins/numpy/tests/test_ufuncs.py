@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stepwell_numpy.kernels import KERNELS
-from stepwell_numpy.snippets import MODES, assert_cases_match, function_from, scheduled
+from stepwell_numpy.snippets import assert_cases_match, function_from, modes, scheduled
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
 ROUNDED = {
@@ -113,7 +113,7 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", modes("constant", "careful"))
 def test_broadcasting_and_memory_order(mode):
     cases = """
         x + row, x * column, row - column, z + z, z + x, e + row, m & (x > 0)
@@ -132,7 +132,7 @@ def test_broadcasting_and_memory_order(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 def test_out_and_where(mode):
     cases = """
         np.add(x, row, out=x)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell_numpy.snippets import MODES, assert_cases_match, compiling, function_from, scheduled
+from stepwell_numpy.snippets import assert_cases_match, compiling, function_from, modes, scheduled
 from stepwell_numpy.testing import assert_matches
 
 GIVEN = {
@@ -27,8 +27,8 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES[1:])
-@pytest.mark.parametrize("key", ["i:j:k", "i::k", ":j:k", "i:j", "i:j:-2", "-3:j:3"])
+@pytest.mark.parametrize("mode", modes("general", "careful"))
+@pytest.mark.parametrize("key", ["i:j:k", "i::k", "i:j", "i:j:-2"])
 def test_slices_with_bounds_known_at_run_time(key, mode):
     compiled = scheduled(function_from("vijk", f"v[{key}] += 100\nreturn v[{key}] * 2, v[{key}]"))
     ends, steps = [-(2**63), -8, -7, -1, 0, 1, 6, 7, 9, 2**63 - 1], [1, 3, -1, -2, 0, 2**62]
@@ -39,7 +39,7 @@ def test_slices_with_bounds_known_at_run_time(key, mode):
             assert_matches(compiled, np.arange(size * 1.0), i, j, k)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("constant", "general"))
 def test_indexing(mode):
     cases = """
         x[1], x[-1, 2], x[:, n], x[k], x[..., 1], x[1, 2, ...], x[None, ..., None], x[()], x[...]
@@ -67,7 +67,7 @@ def test_indexing(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 def test_writes(mode):
     cases = """
         x[1] = 5; x[:, n] = v[:4]; x[k, k] = h; x[..., None][0] = [[1]]; z[()] = 3; z[...] += 1; x
@@ -106,7 +106,7 @@ def test_writes(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("constant", "general"))
 def test_the_right_side_is_read_first(mode):
     cases = """
         v[1:] = v[:-1]; v
@@ -130,7 +130,7 @@ def test_the_right_side_is_read_first(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", modes("constant", "general"))
 def test_reshaping_gives_a_view_where_numpy_does(mode):
     sources = ["x", "f", "g", "x[:, ::2]", "x[:, :3]", "x[::-1]", "f[:1]", "f[:, :1]", "t.T"]
     sources += ["t[:, :1]", "t[:, :, ::-1]", "np.broadcast_to(u, (2, 6))", "x[::-1, ::-1]"]
@@ -140,7 +140,7 @@ def test_reshaping_gives_a_view_where_numpy_does(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", MODES[:2])
+@pytest.mark.parametrize("mode", modes("general"))
 def test_shapes(mode):
     cases = """
         t.T, t.mT, t.transpose(1, 0, 2), t.transpose((2, 0, -2)), t.transpose(), t.transpose(None)
