@@ -98,8 +98,9 @@ class Dispatcher:
 
     def __init__(self, jitted: Jitted) -> None:
         self.jitted = jitted
-        tables = jitted.compiler.registry.hook.stepwell_numpy_functions()
-        self.table = FunctionTable(reversed(tables))
+        hooks = jitted.compiler.registry.hook.stepwell_numpy_functions.get_hookimpls()
+        tables: Any = {each.plugin_name: each.function() or {} for each in hooks}
+        self.table = FunctionTable(tables)
         self.families: dict[Any, _Family] = {}
         self.lock = threading.RLock()
 

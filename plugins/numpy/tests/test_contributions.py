@@ -11,7 +11,7 @@ from stepwell_numpy.kernels import KERNELS
 
 
 def test_a_dotted_name_counts_once_its_module_is_imported(monkeypatch):
-    table = FunctionTable([{"imported.later.size": abs}])
+    table = FunctionTable({"toy": {"imported.later.size": abs}})
     assert len not in table
     monkeypatch.setitem(sys.modules, "imported.later", SimpleNamespace(size=len))
     assert len in table and table[len] is abs
@@ -23,11 +23,17 @@ def test_an_axiom_stands_for_a_ufunc(monkeypatch):
 
     monkeypatch.setitem(KERNELS, np.spacing, None)  # to be restored afterwards
     compiled = stepwell.jit(negate)
-    compiled.frontend.table = FunctionTable([{"numpy.spacing": arith.neg}])
+    compiled.frontend.table = FunctionTable({"toy": {"numpy.spacing": arith.neg}})
     x = np.ones(3)
     assert compiled(x) is x and x.tolist() == [-1, -1, -1]
 
 
 def test_an_axiom_stands_for_nothing_else():
     with pytest.raises(stepwell.PluginError, match=r"arith\.neg cannot stand for .* no ufunc"):
-        FunctionTable([{len: arith.neg}])
+        FunctionTable({"toy": {len: arith.neg}})
+
+
+def test_two_plugins_cannot_give_one_function():
+    table = FunctionTable({"one": {len: abs}, "other": {"builtins.len": abs}})
+    with pytest.raises(stepwell.PluginError, match="plugin one and plugin other both compile len"):
+        table.__contains__(len)
