@@ -8,6 +8,7 @@ the best of three runs in a fresh process. Start-up is the whole command on an e
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -90,9 +91,14 @@ def best(who, ops):
 def start_up(name, *args, text):
     path = shutil.which(name, path=sys.prefix + "/bin") or name
 
+    # pip compiles what it installs to bytecode. For a checkout, the first run must.
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+
     def once():
         start = time.perf_counter()
-        subprocess.run([path, *args], input=text, text=True, check=True, capture_output=True)
+        subprocess.run(
+            [path, *args], input=text, text=True, check=True, capture_output=True, env=env
+        )
         return time.perf_counter() - start
 
     return min(once() for _ in range(2 * RUNS))

@@ -16,7 +16,7 @@ import numpy as np
 
 import stepwell
 from stepwell import Compiler, Effect, Interface, Target
-from stepwell_numpy import table
+from stepwell_numpy import library, table
 
 DOCS = Path(__file__).parent
 PART = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -101,8 +101,7 @@ def phases():
 
 
 def functions():
-    Compiler()  # loads the plugin, which fills the table
-    listed = {id(function) for function in table.FUNCTIONS}
+    listed = {id(function) for function in library.FUNCTIONS}
     homes = {"`numpy`": np, "`numpy.linalg`": np.linalg, "`math`": math, "Built-in": builtins}
     groups = {
         title: [name for name, value in vars(module).items() if id(value) in listed]

@@ -111,6 +111,8 @@ class Compiler:
             yield phase, module
 
     def _run(self, phase: Phase, module: Module) -> Module:
+        if not any(map(phase.sees, module.functions)):
+            return module
         options = self._options(phase)
         try:
             given = self.registry.hook.stepwell_rules(phase=phase.name)

@@ -50,6 +50,9 @@ class Jitted:
         functools.update_wrapper(self, function)
         folder = Path(function.__code__.co_filename).parent
         self.compiler = Compiler(load_settings(folder, **settings))
+        _ = (
+            self.compiler.backend.target
+        )  # a backend that cannot be set up fails here, not in a call
         self.fastmath = fastmath
         self.compile_count = 0
         frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)

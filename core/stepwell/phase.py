@@ -72,14 +72,14 @@ class Phase:
     backends: Sequence[str] | None = None
     """The backends whose default pipeline has it, if not all. Any other must `enable` it."""
 
+    def sees(self, function: Function) -> bool:
+        return self.always or bool(matching(function.body.axioms, {*self.removes, *self.looks_at}))
+
     def apply(self, module: Module, context: Context) -> Module:
-        wanted = {*self.removes, *self.looks_at}
-        if not (self.always or matching(module.axioms, wanted)):
-            return module
         kept: dict[str, Function] = {}
         added: dict[str, Function] = {}
         for function in module.functions:
-            if self.always or matching(function.body.axioms, wanted):
+            if self.sees(function):
                 made = self.run(function, context)
                 function, *more = [made] if isinstance(made, Function) else made
                 added.update({each.name: each for each in more})

@@ -7,14 +7,14 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from typing import Any, NoReturn
 
 import pluggy
 import stevedore
 
 from stepwell import hooks, structure
 from stepwell.axiom import Axiom, axioms_in
-from stepwell.errors import ConfigError, DisabledPluginError, PluginError, suggest
+from stepwell.errors import ConfigError, DisabledPluginError, PluginError, StepwellError, suggest
 from stepwell.phase import NORMALIZE, Phase
 from stepwell.types import BOOL, Type
 
@@ -24,11 +24,14 @@ API_VERSION = 1
 """A plugin states the one that it is written for in `STEPWELL_API`."""
 
 
+_entry_points = functools.cache(entry_points)  # each call reads every distribution's metadata
+
+
 @functools.cache
 def installed(group: str) -> dict[str, EntryPoint]:
     """The entry points of a group by name. Nothing is imported."""
     found: dict[str, EntryPoint] = {}
-    for point in sorted(entry_points(group=group), key=lambda point: point.name):
+    for point in sorted(_entry_points().select(group=group), key=lambda point: point.name):
         if (first := found.setdefault(point.name, point)) is not point:
             both = f"{distribution(first)} and {distribution(point)}"
             raise PluginError(f"{both} both provide {point.name!r} in {group}")
@@ -177,21 +180,20 @@ def discover(
 
 def _requirements(name: str, plugin: Any, disabled: frozenset[str]) -> Sequence[str]:
     points = installed(PLUGINS)
-    who, version = (
-        f"plugin {name} of {distribution(points[name])}",
-        getattr(plugin, "STEPWELL_API", API_VERSION),
-    )
-    if version != API_VERSION:
-        cause = f"{who} is written for API version {version!r}, but this Stepwell has {API_VERSION}"
-        raise PluginError(cause, hint=f'upgrade one of them, or add "{name}" to `disable`')
+
+    def refuse(cause: str, hint: str = "", error: type[StepwellError] = PluginError) -> NoReturn:
+        raise error(f"plugin {name} of {distribution(points[name])} {cause}", hint=hint)
+
+    if (version := getattr(plugin, "STEPWELL_API", API_VERSION)) != API_VERSION:
+        cause = f"is written for API version {version!r}, but this Stepwell has {API_VERSION}"
+        refuse(cause, f'upgrade one of them, or add "{name}" to `disable`')
     required = getattr(plugin, "REQUIRES", ())
     if isinstance(required, str) or not isinstance(required, Sequence):
-        raise PluginError(f"{who} must give a list of plugin names in REQUIRES")
+        refuse("must give a list of plugin names in REQUIRES")
     for other in required:
         if other in disabled:
-            cause = f"{who} requires plugin {other}, which is disabled"
-            raise DisabledPluginError(cause, hint=f"disable {name} too, or enable {other}")
+            hint = f"disable {name} too, or enable {other}"
+            refuse(f"requires plugin {other}, which is disabled", hint, DisabledPluginError)
         if other not in points:
-            cause = f"{who} requires plugin {other}, which is not installed"
-            raise PluginError(cause, hint=suggest(str(other), points))
+            refuse(f"requires plugin {other}, which is not installed", suggest(str(other), points))
     return required

@@ -75,6 +75,10 @@ class Type(metaclass=_Interned):
     def __repr__(self) -> str:
         return self._text
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython and Hypothesis would otherwise list the fields."""
+        printer.text(repr(self))
+
     @cached_property
     def _text(self) -> str:
         shown = list(zip(dataclasses.fields(self), self.parameters, strict=True))

@@ -41,18 +41,29 @@ class Machine:
 
     def optimized(self, text: str) -> Any:
         """Scalar clean-up only: vectors and tiles are already decided."""
-        with _LOCK:
+        with self._exclusively():
             module = self._parse(text)
             options = llvm.create_pipeline_tuning_options(speed_level=2)
             options.loop_vectorization = options.slp_vectorization = False
             options.loop_interleaving = False
             builder = llvm.create_pass_builder(self._tuned, options)
-            # VectorCombine aborts on a shuffle of selects that have one condition for all lanes.
-            # Options are global, so this one is put back for llvmlite's other users.
-            llvm.set_option("stepwell", "-disable-vector-combine=true")
             builder.getModulePassManager().run(module, builder)
-            llvm.set_option("stepwell", "-disable-vector-combine=false")
             return module
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        """LLVM's options are the process's, so they are put back for llvmlite's other users."""
+        # VectorCombine aborts on a shuffle of selects that have one condition for all lanes.
+        options = {"disable-vector-combine": True}
+        if self.triple.startswith("x86"):
+            # It turns selects on a loop's critical path into branches, which data mispredicts.
+            options["x86-cmov-converter"] = False
+        with _LOCK:
+            _set_options(options)
+            try:
+                yield
+            finally:
+                _set_options({name: not value for name, value in options.items()})
 
     def _parse(self, text: str) -> Any:
         try:
@@ -63,30 +74,19 @@ class Machine:
         return module
 
     def assembly(self, text: str) -> str:
-        with _LOCK, _keeping_selects(self.triple):
-            return str(self._tuned.emit_assembly(self.optimized(text)))
+        module = self.optimized(text)
+        with self._exclusively():
+            return str(self._tuned.emit_assembly(module))
 
     def object_code(self, text: str, optimize: bool = True) -> bytes:
-        with _LOCK, _keeping_selects(self.triple):
-            if optimize:
-                return bytes(self._tuned.emit_object(self.optimized(text)))
-            return bytes(self._quick.emit_object(self._parse(text)))
+        module = self.optimized(text) if optimize else self._parse(text)
+        with self._exclusively():
+            return bytes((self._tuned if optimize else self._quick).emit_object(module))
 
 
-@contextmanager
-def _keeping_selects(triple: str) -> Iterator[None]:
-    """x86 turns selects on a loop's critical path into branches, which data then mispredicts.
-
-    The option is the process's, so it is put back for other users of llvmlite.
-    """
-    if not triple.startswith("x86"):
-        yield
-        return
-    llvm.set_option("stepwell", "-x86-cmov-converter=false")
-    try:
-        yield
-    finally:
-        llvm.set_option("stepwell", "-x86-cmov-converter=true")
+def _set_options(options: Mapping[str, bool]) -> None:
+    for name, value in options.items():
+        llvm.set_option("stepwell", f"-{name}={int(value)}")
 
 
 @functools.cache

@@ -3,17 +3,18 @@ from types import ModuleType
 from typing import Any
 
 from stepwell import hookimpl
-from stepwell_numpy import creation, products, python_builtins, reductions, table, variance  # noqa: F401
+from stepwell_numpy import hooks
 
 REQUIRES = ["tensor"]
 
 
 @hookimpl
 def stepwell_hookspecs() -> ModuleType:
-    return table
+    return hooks
 
 
 @hookimpl
 def stepwell_numpy_functions() -> Mapping[Any, Callable[..., Any]]:
-    """Each module of functions has filled the table on import."""
-    return table.FUNCTIONS
+    from stepwell_numpy.library import FUNCTIONS  # here, as commands have no use for it
+
+    return FUNCTIONS

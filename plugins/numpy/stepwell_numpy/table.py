@@ -1,13 +1,12 @@
-"""The functions, methods and attributes that can be compiled, and how other plugins add to them."""
+"""The functions, methods and attributes that can be compiled."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from stepwell import hookspec
 from stepwell_numpy.trace import refuse
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,14 +14,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
-
-
-@hookspec
-def stepwell_numpy_functions() -> Mapping[Any, Callable[..., Any]] | None:
-    """For Python callables, what builds a call to them from traced values.
-
-    A key may be a dotted name, which imports nothing. For a ufunc, a lane-wise axiom is enough.
-    """
 
 
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
