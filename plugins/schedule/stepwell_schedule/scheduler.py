@@ -31,7 +31,7 @@ from stepwell_schedule.reshape import collapsed, unrolled
 from stepwell_schedule.share_loops import share_named_loops
 
 _MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
-_HOT_POOL = 4  # inside a loop the workers are still spinning, so smaller tasks pay
+_HOT_POOL = 2  # inside a loop the workers are still spinning, so smaller tasks pay
 
 
 class Scheduler(Rewriter):
