@@ -127,6 +127,8 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K")
     axes = _order(order, source.ndim, source)
     is_fresh, must_copy = source is not object, copy is not None and constant_flag(copy, "`copy`")
     fits = (is_fresh or not must_copy) and source.dtype == wanted
+    if fits and order not in ("K", None) and not memory.has_known_order(source):
+        return memory.copy_or_view(source, axes)
     fits = fits and (order in ("K", None) or is_dense(source, axes))
     if copy is not None and not must_copy and (is_fresh or not fits):
         fail(ValueError, "Unable to avoid copy while creating an array as requested.")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell import CompileError, Location, Module
+from stepwell import CompileError, Location, Module, StepwellError
 from stepwell.backend import Linker
 from stepwell.jitted import Jitted
 from stepwell_numpy.contributions import FunctionTable
@@ -157,6 +157,12 @@ class Dispatcher:
         except CompileError as error:
             plain = CompileError(error.cause, error.location or translator.location, error.hint)
             plain.callers = error.callers
+        except (StepwellError, MemoryError):
+            raise
+        except Exception as error:
+            cause = f"Stepwell failed on this function: {type(error).__name__}: {error}"
+            hint = "this is a fault in Stepwell; `__wrapped__` is the plain function"
+            raise CompileError(cause, translator.location, hint) from error
         raise plain
 
     def translate(self, *args: Any, **kwargs: Any) -> Module:

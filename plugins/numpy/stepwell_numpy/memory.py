@@ -123,6 +123,21 @@ def store(array: Array, element: Reader) -> None:
     trace.written |= base.origins
 
 
+def has_known_order(array: Array) -> bool:
+    """Whether its strides are surely those that NumPy would have given it."""
+    is_input = array.base.which is not None and array.base.which.constant is not None
+    return is_input or not current().guesses_orders or len(stored_axes(array.extents, None)) < 2
+
+
+def copy_or_view(array: Array, order: Sequence[int] | None = None) -> Array:
+    """A copy, where only the run would tell whether NumPy gives a copy or a view."""
+    copy, now = create(array.extents, reader(array), order), next(current().clock)
+    copy.base.is_copy = True
+    for other in [array.base, *array.base.links]:
+        copy.base.links[other] = other.links[copy.base] = now
+    return copy
+
+
 def _invalidate_links(base: Base) -> None:
     """A base that may be the same memory holds the old values, so it must never be read again.
 

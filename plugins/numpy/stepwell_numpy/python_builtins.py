@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -117,7 +118,37 @@ def _combined(action: Callable[..., Any], iterable: Any, start: Any) -> Any:
     return fold(items, start, lambda total, i: operators.binary(action, total, items.item(i)))
 
 
-implements(sum)(lambda iterable, start=0: _combined(operator.add, iterable, start))
+def _compensated_step(total: Any, lost: Any, item: Any) -> tuple[Any, Any]:
+    kinds = {python_type(total), python_type(item)}
+    if kinds != {float}:
+        is_still_float = python_type(total) is float and kinds <= {float, int, bool}
+        total, lost = (total, lost) if is_still_float else (_with_lost(total, lost), 0.0)
+        return operators.binary(operator.add, total, item), lost
+    a, b = as_float(total), as_float(item)
+    rounding = arith.select(abs(a) >= abs(b), a - (a + b) + b, b - (a + b) + a)
+    return number_of(a + b), number_of(as_float(lost) + rounding)
+
+
+def _with_lost(total: Any, lost: Any) -> Any:
+    if python_type(total) is not float:
+        return total
+    a, b = as_float(total), as_float(lost)
+    return number_of(arith.select(b.ne(0.0) & (abs(b) < math.inf), a + b, a))
+
+
+@implements(sum)
+def add_up(iterable: Any, start: Any = 0) -> Any:
+    """From version 3.12, Python makes up for rounding as long as it adds its own floats."""
+    if sys.version_info < (3, 12):
+        return _combined(operator.add, iterable, start)
+    items = items_of(iterable)
+
+    def step(state: Any, i: Value) -> Any:
+        return over_options(_compensated_step, *state, items.item(i))
+
+    return over_options(_with_lost, *fold(items, (start, 0.0), step))
+
+
 implements(math.prod)(lambda iterable, *, start=1: _combined(operator.mul, iterable, start))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import BOOL, Value
+from stepwell.structure import branch
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import compare, from_int, index, to_int
 from stepwell_affine.forms import Form
@@ -41,7 +42,9 @@ def binary(action: Callable[..., Any], a: Any, b: Any) -> Any:
         return number_of(_compare(_COMPARISONS[action], a, b))
     if kinds == {bool} and action in _LOGIC:
         return number_of(action(as_scalar(a).value, as_scalar(b).value))
-    if float in kinds or action is operator.truediv:
+    if action is operator.truediv and float not in kinds:
+        return number_of(_quotient(as_index(a), as_index(b)))
+    if float in kinds:
         return number_of(_on_floats(action, as_float(a), as_float(b)))
     if action is operator.pow and current().decide(as_index(b) < 0, insist=True):
         return number_of(_on_floats(action, as_float(a), as_float(b)))
@@ -123,6 +126,23 @@ def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
         is_kept = (result >> to_int(y)).eq(to_int(x)) & (result.ne(0) | x.eq(0))
         ensure(is_kept, OverflowError, _TOO_LARGE)
     return from_int(result)
+
+
+def _quotient(x: Value, y: Value) -> Value:
+    """Python rounds the exact quotient, also of integers that a float cannot hold."""
+    dividend, divisor = (convert(to_int(n), F64) for n in (x, y))
+    rough = _on_floats(operator.truediv, dividend, divisor)
+
+    def lost(number: Value, rounded: Value) -> Value:
+        low = to_int(number) & 2047
+        return convert(to_int(number) - low, F64) - rounded + convert(low, F64)
+
+    def corrected() -> Value:
+        rest = arith.fma(-rough, divisor, dividend) + lost(x, dividend)
+        return arith.copysign(rough + arith.fma(-rough, lost(y, divisor), rest) / divisor, rough)
+
+    are_exact = [(n >= -_EXACT_AS_FLOAT) & (n <= _EXACT_AS_FLOAT) for n in (x, y)]
+    return branch(are_exact[0] & are_exact[1], lambda: rough, corrected)[0]
 
 
 def _integer_power(x: Value, y: Value) -> Value:

@@ -174,18 +174,18 @@ def reshaped(array: Array, extents: Sequence[Value], is_dense: bool = False) -> 
     if not is_dense and [array.extents[a] for a in kept] == [n for n in extents if n.constant != 1]:
         ones = [axis for axis, extent in enumerate(extents) if extent.constant == 1]
         return with_unit_axes(permuted(array, kept), ones)
-    runs = _runs(array)
+    runs = _runs(array) if memory.has_known_order(array) else None
     steps = None if runs is None else _steps_within(runs, extents)
     if steps is not None and is_dense and runs:
         has_no_gaps = index(runs[0][1]).eq(1) | (array.count <= 1)
         is_unit = len(runs) == 1 and current().decide(has_no_gaps, insist=True)
         steps, runs = steps if is_unit else None, None if is_unit is None else runs
     if steps is None:
-        copy = memory.create(array.extents, memory.reader(array))
-        if runs is None:  # NumPy would give a view for some extents and a copy for others
-            copy.base.is_copy = True
-            copy.base.links[array.base] = array.base.links[copy.base] = next(current().clock)
-        array, steps = copy, memory.dense_steps(extents)
+        if runs is None:
+            array = memory.copy_or_view(array)
+        else:
+            array = memory.create(array.extents, memory.reader(array))
+        steps = memory.dense_steps(extents)
     origin = (array.flattened(array.layout.origin),)
     return array.view(extents, steps=[(step,) for step in steps], origin=origin, is_flat=True)
 

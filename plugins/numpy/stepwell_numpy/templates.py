@@ -305,6 +305,8 @@ def _common_array(arrays: Sequence[Array], outer: Scope, known: Any) -> ArraySlo
         columns = zip(*([n.constant for n in array.extents] for array in arrays), strict=True)
         shape = tuple(column[0] if len(set(column)) == 1 else None for column in columns)
         types = {TensorType(memory.type_of(first.dtype), shape)}
+    orders = {tuple(memory.memory_order([array])) for array in arrays}
+    current().guesses_orders |= len(orders | ({tuple(range(first.ndim))} if copies else set())) > 1
     alike = [
         whole(Base(a.base.type, a.extents), a.extents, range(a.ndim)) if copies else a
         for a in arrays

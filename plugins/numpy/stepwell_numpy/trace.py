@@ -60,6 +60,8 @@ class Trace:
         self.clock = itertools.count()
         self.own_lists: dict[int, tuple[object, Scope]] = {}
         self.relies_on_read_only = False
+        # Set once arrays of different memory orders have met after a branch or in a loop.
+        self.guesses_orders = False
         self.make_constant: Callable[[set[Value]], None] = lambda inputs: None
         self.make_equal: Callable[[Value, Value], None] = lambda a, b: None
         self._evaluated: dict[Value, Any] = {}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 
 import pytest
 
@@ -83,9 +84,23 @@ def test_math_of_two(name):
 
 def test_division():
     """An int past 2**53 is rounded to a float first."""
-    assert not differences(lambda x, y: x / y, itertools.product(NUMBERS, repeat=2), is_close)
+    assert not differences(lambda x, y: x / y, itertools.product(NUMBERS, repeat=2))
 
 
 def test_powers():
     cases = [*itertools.product(NUMBERS, FLOATS), *itertools.product(INTS, range(-2, 66))]
     assert not differences(lambda x, y: x**y, cases, is_close)
+
+
+def test_large_integers_divide_with_one_rounding():
+    rng = random.Random(0)
+    pairs = [
+        (rng.getrandbits(64) - 2**63, rng.getrandbits(rng.randint(2, 63)) + 1) for _ in range(3000)
+    ]
+    assert not differences(lambda x, y: x / y, pairs)
+
+
+def test_sum_rounds_as_this_python_does():
+    total = stepwell.jit(lambda items: sum(items))
+    for items in ([0.1] * 10, [1e100, 1.0, -1e100], [1, 0.1, 2, 0.2, True, 0.3], [math.inf, 1.0]):
+        assert total(items) == sum(items)

@@ -119,6 +119,7 @@ def check_program(number, folder, backend):
         try:
             assert_matches(jitted, *args)
         except stepwell.CompileError as error:
+            assert error.__cause__ is None
             refusal = error
             break
         except Exception as error:

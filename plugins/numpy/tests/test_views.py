@@ -204,3 +204,22 @@ def test_what_is_not_supported_is_refused_at_its_line(case):
 def test_a_strided_array_may_have_an_extent_that_equals_that_of_a_dense_one():
     given = {"dense": np.ones(5), "strided": np.arange(10.0)[::2]}
     assert_cases_match("dense + strided, strided - dense", given, "general")
+
+
+@pytest.mark.parametrize("flatten", [np.ravel, lambda x: x.reshape(-1), np.ascontiguousarray])
+def test_a_write_that_hangs_on_a_guessed_memory_order_is_refused(flatten):
+    def turned(x, trips):
+        for _ in range(trips):
+            x = x.T + 1
+        return x + 0
+
+    def written(x, trips):
+        x = turned(x, trips)
+        flatten(x)[1] = 0
+        return x
+
+    x = np.arange(9.0).reshape(3, 3)
+    with pytest.raises(stepwell.CompileError, match="cannot be tracked"):
+        stepwell.jit(written)(x, 1)
+    for trips in range(3):
+        assert_matches(lambda x, trips: flatten(turned(x, trips)) * 2, x, trips)
