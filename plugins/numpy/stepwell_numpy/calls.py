@@ -15,7 +15,7 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
-from stepwell_numpy import reductions, ufuncs
+from stepwell_numpy import reductions, scans, ufuncs
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.control import over_options
@@ -54,6 +54,7 @@ _READING_METHODS = ("get", "keys", "values", "items", "copy")
 _CHANGING_METHODS = ("append", "extend", "pop", "insert", "reverse")
 _KEEPS_CHOICES = (range, tuple, list, dict, zip, enumerate, reversed, sum, slice)
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
+    "accumulate": scans.accumulate,
     "outer": ufuncs.outer,
     "reduce": lambda ufunc, array, axis=0, dtype=None, *, keepdims=False: reductions.reduce(
         ufunc, array, axis, dtype, keepdims=keepdims

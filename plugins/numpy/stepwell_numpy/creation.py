@@ -47,7 +47,7 @@ from stepwell_numpy.trace import current, ensure, fail, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, DType, python_type
 
 
-def _order(order: Any, rank: int, like: Array | None = None) -> list[int]:
+def axis_order(order: Any, rank: int, like: Array | None = None) -> list[int]:
     if order in ("K", None) and like is not None:
         sizes = [abs(memory.size_hint(step)) for step in like.steps]
         return sorted(range(rank), key=lambda axis: -sizes[axis])
@@ -56,7 +56,7 @@ def _order(order: Any, rank: int, like: Array | None = None) -> list[int]:
     return list(range(rank))[:: -1 if order == "F" else 1]
 
 
-def _checked_size(extents: Sequence[Value], dtype: DType) -> Sequence[Value]:
+def checked_size(extents: Sequence[Value], dtype: DType) -> Sequence[Value]:
     if not at_most(product(extents) * dtype.itemsize, GREATEST):
         size = arith.constant(dtype.itemsize, F64)
         for extent in extents:
@@ -69,7 +69,7 @@ def _checked_size(extents: Sequence[Value], dtype: DType) -> Sequence[Value]:
 
 def _filled(extents: Sequence[Value], fill: Any, dtype: DType, order: Sequence[int]) -> Array:
     """None leaves the elements as they happen to be."""
-    extents = _checked_size(extents, dtype)
+    extents = checked_size(extents, dtype)
     if fill is None:
         return allocate(extents, dtype, order)
     # NumPy checks a Python int against the dtype here, and casts anything else.
@@ -80,14 +80,14 @@ def _filled(extents: Sequence[Value], fill: Any, dtype: DType, order: Sequence[i
 
 def _new(fill: Any, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
     extents = new_extents(shape)
-    return _filled(extents, fill, memory.dtype_from(dtype), _order(order, len(extents)))
+    return _filled(extents, fill, memory.dtype_from(dtype), axis_order(order, len(extents)))
 
 
 def _like(fill: Any, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
     like = as_array(a)
     extents = like.extents if shape is None else new_extents(shape)
     is_own_order = order in ("K", None) and len(extents) != like.ndim
-    axes = _order("C" if is_own_order else order, len(extents), like)
+    axes = axis_order("C" if is_own_order else order, len(extents), like)
     return _filled(extents, fill, like.dtype if dtype is None else memory.dtype_from(dtype), axes)
 
 
@@ -124,7 +124,7 @@ def fill(a: Any, value: Any) -> None:
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Array:
     wanted = dtype_of(object) if dtype is None else memory.dtype_from(dtype)
     source = as_array(object, wanted)
-    axes = _order(order, source.ndim, source)
+    axes = axis_order(order, source.ndim, source)
     is_fresh, must_copy = source is not object, copy is not None and constant_flag(copy, "`copy`")
     fits = (is_fresh or not must_copy) and source.dtype == wanted
     if fits and order not in ("K", None) and not memory.has_known_order(source):
@@ -190,7 +190,7 @@ def _integer_range(dtype: DType, start: Any, stop: Any, step: Any) -> Array:
         span = exact("sub", as_index(stop), first)
     else:  # NumPy subtracts in the scalars' own type, which may wrap
         span = as_index(ufuncs.apply(np.subtract, stop, start))
-    (count,) = _checked_size([trips(index(0), span, size, direction(size, "range"))], dtype)
+    (count,) = checked_size([trips(index(0), span, size, direction(size, "range"))], dtype)
     for at in (0, 1):  # these two must fit the dtype, and later ones wrap
         as_element(number_of(choose(count > at, first + at * size, 0)), dtype)
     return memory.create([count], lambda at: convert(to_int(first + at[0] * size), target))
@@ -212,7 +212,7 @@ def _float_range(dtype: DType, start: Any, stop: Any, step: Any) -> Array:
     ensure(abs(steps) < 2.0**63, ValueError, "Maximum allowed size exceeded")
     is_tiny = steps.eq(0.0) & as_element(span, double).ne(0.0) & ~KERNELS[np.signbit](steps)
     length = to_int_checked(where(is_tiny, 1.0, arith.ceil(steps)))
-    count = _checked_size([maximum(length, 0)], dtype)
+    count = checked_size([maximum(length, 0)], dtype)
     # NumPy stores the first two elements, and takes the step from those.
     zeroth, second = (as_element(x, dtype) for x in (start, _in_own_type(np.add, start, step)))
 
@@ -231,7 +231,7 @@ def linspace(
         refuse("np.linspace between arrays is not supported")
     working = memory.dtype_from(np.result_type(promotable(start), promotable(stop), 0.0))
     wanted = working if dtype is None else memory.dtype_from(dtype)
-    (count,) = _checked_size(new_extents(number_of(as_index(num))), working)
+    (count,) = checked_size(new_extents(number_of(as_index(num))), working)
     has_end, target = constant_flag(endpoint, "`endpoint`"), memory.type_of(working)
     first, last = as_element(start, working), as_element(stop, working)
     gaps = convert(to_int(maximum(count - int(has_end), 1)), target)
@@ -249,7 +249,7 @@ def linspace(
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     wanted, shift = memory.dtype_from(dtype), as_index(k)
-    extents = _checked_size(new_extents([N, N if M is None else M]), wanted)
+    extents = checked_size(new_extents([N, N if M is None else M]), wanted)
     target = memory.type_of(wanted)
     return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), target))
 

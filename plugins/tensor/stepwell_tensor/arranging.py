@@ -11,11 +11,15 @@ from stepwell import Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import Index, index, likely
-from stepwell_affine.ranges import at_most, less
+from stepwell_affine.ranges import at_most
 from stepwell_arith.operators import where
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor.builders import generate, reindex
 from stepwell_tensor.failures import MISMATCH, NO_BROADCAST, NOTHING_TO_REPEAT
+
+Reader = Callable[[Sequence[Value]], Value]
+Fits = Callable[[Value], bool]
+"""Whether the borders of an axis are known to be no wider than this."""
 
 
 def agreed(first: Sequence[Value], *others: Sequence[Value]) -> list[Value]:
@@ -52,68 +56,94 @@ def _step(have: Value, want: Value) -> Value:
     return likely(choose(have.eq(want), 1, 0), value=1)
 
 
-def _edge(at: Value, extent: Value, reach: Value) -> Value:
+def _edge(at: Value, extent: Value, fits: Fits) -> Value:
     return minimum(maximum(at, 0), extent - 1)
 
 
-def _reflect(at: Value, extent: Value, reach: Value) -> Value:
+def _reflect(at: Value, extent: Value, fits: Fits) -> Value:
     period = maximum(2 * extent - 2, 1)
-    phase = maximum(at, -at) if less(reach, extent) else at % period
+    phase = maximum(at, -at) if fits(extent - 1) else at % period
     return minimum(phase, period - phase)
 
 
-def _wrap(at: Value, extent: Value, reach: Value) -> Value:
-    if at_most(reach, extent):
+def _symmetric(at: Value, extent: Value, fits: Fits) -> Value:
+    phase = maximum(at, -1 - at) if fits(extent) else at % (2 * extent)
+    return minimum(phase, 2 * extent - 1 - phase)
+
+
+def _wrap(at: Value, extent: Value, fits: Fits) -> Value:
+    if fits(extent):
         return choose(at < 0, at + extent, choose(at < extent, at, at - extent))
     return at % extent
 
 
-# From a coordinate at most `reach` outside an extent, to the one inside that it repeats.
-_REPEATED: dict[str, Callable[[Value, Value, Value], Value]] = {
+# From a coordinate outside an extent, to the one inside that it repeats.
+REPEATED: dict[str, Callable[[Value, Value, Fits], Value]] = {
     "constant": _edge,
     "edge": _edge,
     "reflect": _reflect,
+    "symmetric": _symmetric,
     "wrap": _wrap,
 }
+
+
+class Padding:
+    """Borders around a grid. Building one checks. No width may be negative.
+
+    `is_at_most` says whether one index is known not to exceed another.
+    """
+
+    def __init__(
+        self,
+        inner: Sequence[Value],
+        widths: Sequence[tuple[Index, Index]],
+        mode: str,
+        is_at_most: Callable[[Index, Index], bool] = at_most,
+    ) -> None:
+        self.inner, self.widths, self.mode, self.is_at_most = inner, widths, mode, is_at_most
+        self.axes = [axis for axis, pair in enumerate(widths) if maximum(*pair).constant != 0]
+        self.extents = [n + first + last for n, (first, last) in zip(inner, widths, strict=True)]
+        if mode != "constant":
+            for axis in self.axes:
+                NOTHING_TO_REPEAT.unless((inner[axis] > 0) | maximum(*widths[axis]).eq(0))
+
+    def _fits(self, axis: int, limit: Value) -> bool:
+        return all(self.is_at_most(width, limit) for width in self.widths[axis])
+
+    def element(self, read: Reader, point: Sequence[Value], value: Value | None) -> Value:
+        """`value` goes with the mode "constant"."""
+        inner = self.inner
+        at = [i - before for i, (before, _) in zip(point, self.widths, strict=True)]
+        nearest = list(at)
+        for axis in self.axes:
+            fits = functools.partial(self._fits, axis)
+            nearest[axis] = REPEATED[self.mode](at[axis], inner[axis], fits)
+        if value is None or not self.axes:
+            return read(nearest)
+        tests = ((at[axis] >= 0) & (at[axis] < inner[axis]) for axis in self.axes)
+        is_inside = functools.reduce(operator.and_, tests)
+        if all(self.is_at_most(1, inner[axis]) for axis in self.axes):
+            return where(is_inside, read(nearest), value)
+        return branch(is_inside, lambda: read(at), lambda: value)[0]  # it may have no element
 
 
 def pad(
     source: Value, widths: Sequence[tuple[Index, Index]], mode: str, value: Value | None = None
 ) -> Value:
-    """`value` goes with the mode "constant". No width may be negative."""
-    inner = extents_of(source)
-    reach = [maximum(*pair) for pair in widths]
-    padded = [axis for axis, most in enumerate(reach) if most.constant != 0]
-    if value is None:
-        for axis in padded:
-            NOTHING_TO_REPEAT.unless((inner[axis] > 0) | reach[axis].eq(0))
-
-    def element(*point: Value) -> Value:
-        at = [i - before for i, (before, _) in zip(point, widths, strict=True)]
-        nearest = list(at)
-        for axis in padded:
-            nearest[axis] = _REPEATED[mode](at[axis], inner[axis], reach[axis])
-        if value is None or not padded:
-            return source[nearest]
-        tests = ((at[axis] >= 0) & (at[axis] < inner[axis]) for axis in padded)
-        is_inside = functools.reduce(operator.and_, tests)
-        if all(less(0, inner[axis]) for axis in padded):
-            return where(is_inside, source[nearest], value)
-        return branch(is_inside, lambda: source[at], lambda: value)[0]  # it may have no element
-
-    outer = [n + before + after for n, (before, after) in zip(inner, widths, strict=True)]
-    return generate(outer, element)[0]
+    padding = Padding(extents_of(source), widths, mode)
+    return generate(padding.extents, lambda *at: padding.element(source.__getitem__, at, value))[0]
 
 
-def concat(parts: Sequence[Value], axis: int) -> Value:
-    shared = agreed(*(_without(extents_of(part), axis) for part in parts))
-    parts = [part for part in parts if part.type.shape[axis] != 0] or parts[:1]
-    lengths = (extents_of(part)[axis] for part in parts)
-    starts = list(itertools.accumulate(lengths, initial=index(0)))
+def joined(parts: Sequence[tuple[Reader, Value]], axis: int) -> tuple[Reader, Value]:
+    """Readers, each with its extent along the axis, one after another."""
+    parts = [(read, length) for read, length in parts if length.constant != 0] or parts[:1]
+    starts = list(itertools.accumulate((length for _, length in parts), initial=index(0)))
 
     def element(point: Sequence[Value], low: int, high: int) -> Value:
         if high - low == 1:
-            return parts[low][[*point[:axis], point[axis] - starts[low], *point[axis + 1 :]]]
+            read, length = parts[low]
+            along = index(0) if length.constant == 1 else point[axis] - starts[low]
+            return read([*point[:axis], along, *point[axis + 1 :]])
         middle = (low + high) // 2
         return branch(
             point[axis] < starts[middle],
@@ -121,8 +151,13 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
             lambda: element(point, middle, high),
         )[0]
 
-    extents = [*shared[:axis], starts[-1], *shared[axis:]]
-    return generate(extents, lambda *point: element(point, 0, len(parts)))[0]
+    return lambda point: element(point, 0, len(parts)), starts[-1]
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    shared = agreed(*(_without(extents_of(part), axis) for part in parts))
+    read, length = joined([(part.__getitem__, extents_of(part)[axis]) for part in parts], axis)
+    return generate([*shared[:axis], length, *shared[axis:]], lambda *point: read(point))[0]
 
 
 def _without(extents: Sequence[Value], axis: int) -> list[Value]:

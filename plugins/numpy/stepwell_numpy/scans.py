@@ -1,0 +1,66 @@
+"""Running sums and products, and the `accumulate` of other ufuncs."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell_numpy import memory
+from stepwell_numpy.indexing import assign
+from stepwell_numpy.joining import at_least, flat
+from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.operands import as_array, axis_of, reading, require_equal
+from stepwell_numpy.table import implements
+from stepwell_numpy.trace import attempt, ensure, refuse
+from stepwell_numpy.values import Array, DType
+from stepwell_tensor.sweeps import scan
+
+
+def running_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
+    """The dtype in which a ufunc combines the elements one after another."""
+    given = None if dtype is None else memory.dtype_from(dtype)
+    found = memory.dtype_from(attempt(ufunc.reduce, np.ones(1, array.dtype), dtype=given).dtype)
+    if ufunc in (np.power, np.ldexp):  # each would check or convert its second operand
+        refuse(f"a chain of np.{ufunc.__name__} is not supported", "write it as a loop")
+    return found
+
+
+def accumulate(
+    ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Array:
+    source = as_array(array)
+    if not source.ndim or axis is None or isinstance(axis, tuple):
+        refuse("`accumulate` needs one axis of an array", "give the axis as an integer")
+    axis = axis_of(axis, source.ndim)
+    if not (out is None or isinstance(out, Array)):
+        refuse("`out` must be an array here")
+    wanted = running_dtype(ufunc, source, dtype)
+    if out is not None and out.dtype != wanted:
+        refuse(f"`out` must have the dtype {wanted} here", "assign the result instead")
+    order = memory.memory_order([source])
+    result = memory.create(source.extents, reading(source, wanted, source.extents), order)
+    if axis in (stored := memory.stored_axes(source.extents, order)):
+        tensor = scan(memory.version(result.base), stored.index(axis), KERNELS[ufunc])
+        result = memory.adopt(tensor, source.extents, stored)
+    if out is None:
+        return result
+    ensure(out.ndim == result.ndim, ValueError, "`out` has the wrong number of dimensions")
+    for ours, theirs in zip(result.extents, out.extents, strict=True):
+        require_equal(ours, theirs, "`out` has the wrong size for the accumulation")
+    assign(out, result)
+    return out
+
+
+def cumulative(
+    ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Array:
+    if axis is None:
+        return accumulate(ufunc, flat(a), 0, dtype, out)
+    array = at_least(1, a)
+    return accumulate(ufunc, array, axis_of(axis, array.ndim), dtype, out)
+
+
+implements(np.cumsum, method="cumsum")(partial(cumulative, np.add))
+implements(np.cumprod, method="cumprod")(partial(cumulative, np.multiply))
