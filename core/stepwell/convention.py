@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell.backend import Entry
+from stepwell.callbacks import Callbacks
 from stepwell.errors import IRError
 from stepwell.ir import Function, Value, without_tokens
 from stepwell.structure import CheckFailed
@@ -133,6 +134,8 @@ class Convention:
     guards: tuple[Guard, ...] = ()
     errors: Mapping[str, Callable[..., BaseException]] = field(default_factory=dict)
     """What makes the errors that checks name from their messages, beside the built-in classes."""
+    callbacks: Callbacks = field(default_factory=dict)
+    """The Python functions that ops may call by name."""
 
     @staticmethod
     def plain(function: Function) -> Convention:

@@ -24,14 +24,16 @@ from stepwell import (
 from stepwell.ir import without_tokens
 from stepwell.structure import call, check
 from stepwell_affine.algebra import product
-from stepwell_affine.axioms import INDEX, index, to_int
+from stepwell_affine.axioms import INDEX, from_int, index, to_int, within
 from stepwell_affine.loops import for_range
-from stepwell_affine.ranges import GREATEST, at_most
+from stepwell_affine.ranges import GREATEST, MAX_EXTENT, at_most
 from stepwell_arith.axioms import overflows
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import BufferType, dense_strides, flat_array, is_buffer, position
+from stepwell_buffer.callbacks import callback, ports_of
 from stepwell_buffer.literals import LITERALS, expand_literals
 from stepwell_mem import axioms as mem
+from stepwell_mem import callbacks as mem_callbacks
 
 
 class ToPointers(Rewriter):
@@ -129,10 +131,13 @@ def lower_shares_memory(new: ToPointers, op: Op) -> Replacement:
 def lower_view(new: ToPointers, op: Op) -> Replacement:
     source, type, layout = op.operands[0], op.result.type, new.all(op.operands[1:])
     rank = len(type.shape)
-    parts = with_extents(new.memory(source), type, layout[len(layout) - rank :])
+    memory, offset = new.memory(source), new.offset(source)
+    if type.element is not source.type.element:
+        memory, offset = mem.parts(memory), offset * 2
+    parts = with_extents(memory, type, layout[len(layout) - rank :])
     if type.is_dense:
         return parts
-    return [*parts, *_unknown(type.strides, layout[1 : 1 + rank]), new.offset(source) + layout[0]]
+    return [*parts, *_unknown(type.strides, layout[1 : 1 + rank]), offset + layout[0]]
 
 
 @rule(buffer.dim)
@@ -192,6 +197,18 @@ def lower_copy(new: ToPointers, op: Op) -> Replacement:
     return ()
 
 
+@rule(callback)
+def lower_callback(new: ToPointers, op: Op) -> Replacement:
+    takes, gives = (tuple(map(tuple, ports)) for ports in ports_of(op))
+    args = [to_int(arg) if arg.type is INDEX else arg for arg in new.all(op.operands)]
+    name = op.attrs["callback"]
+    found = mem_callbacks.callback.emit(*args, callback=name, takes=takes, gives=gives)
+    return [
+        within(from_int(value), index(0), index(MAX_EXTENT)) if type is INDEX else value
+        for value, type in zip(found, new.converted(op.results), strict=True)
+    ]
+
+
 def _holds_buffers(region: Region) -> bool:
     results = (result for op in region.walk() for result in op.results)
     return any(map(is_buffer, region.params)) or any(map(is_buffer, results))
@@ -224,6 +241,7 @@ RULES = [
     lower_load,
     lower_store,
     lower_copy,
+    lower_callback,
 ]
 LOWER_PTR = Phase(
     "buffer.lower_ptr",

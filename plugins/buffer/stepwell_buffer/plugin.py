@@ -1,5 +1,5 @@
 from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
-from stepwell_buffer import axioms
+from stepwell_buffer import axioms, callbacks
 from stepwell_buffer.free import FREE
 from stepwell_buffer.lower_ptr import LOWER_PTR
 
@@ -13,7 +13,7 @@ def stepwell_types() -> list[type[Type]]:
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
-    return axioms_in(axioms)
+    return axioms_in(axioms, callbacks)
 
 
 @hookimpl

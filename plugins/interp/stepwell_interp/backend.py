@@ -9,6 +9,7 @@ import numpy as np
 
 from stepwell import Axiom, Backend, CompileError, Function, Module, Op, Region, Value, print_module
 from stepwell.backend import Linker
+from stepwell.callbacks import CALLS_PYTHON, Callback, Callbacks
 from stepwell.convention import Convention, ports, spread
 from stepwell.ir import without_tokens
 from stepwell.structure import CALLS, Runnable
@@ -27,10 +28,12 @@ class InterpBackend(Backend):
         for op in module.walk():
             if op.axiom.evaluate is None:
                 raise CompileError(f"{op.axiom.name} has no reference semantics", op.location)
-        return partial(convention.link, partial(_run, module))
+            if op.axiom in CALLS_PYTHON:
+                Callback.named_by(op, convention.callbacks)
+        return partial(convention.link, partial(_run, module, convention.callbacks))
 
 
-def _run(module: Module, *given: Any) -> list[Any]:
+def _run(module: Module, callbacks: Callbacks, *given: Any) -> list[Any]:
     body = module.main.body
     takes, gives = ports(module.main)
     args = []
@@ -41,7 +44,7 @@ def _run(module: Module, *given: Any) -> list[Any]:
                 got for want, got in zip(port[1] or (), value.shape, strict=True) if want is None
             ]
             args += [p.type.literal(n) for p, n in zip(body.params[at][1:], lengths, strict=True)]
-    interpreter = Interpreter(module)
+    interpreter = Interpreter(module, callbacks)
     try:
         with np.errstate(all="ignore"):
             results = interpreter.call(module.main.name, *args)
@@ -57,7 +60,8 @@ def _run(module: Module, *given: Any) -> list[Any]:
 class Interpreter:
     """Runs the functions of one module, on one thread."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, callbacks: Callbacks | None = None) -> None:
+        self.callbacks = callbacks or {}
         self.functions = {function.name: function for function in module.functions}
         self.idle: dict[str, list[Runnable]] = {name: [] for name in self.functions}
 
@@ -113,6 +117,8 @@ class _Frame:
             operands, results = tuple(without_tokens(operands)), tuple(without_tokens(results))
         if op.axiom in CALLS:
             attrs["callee"] = partial(self.interpreter.call, attrs["callee"])
+        if op.axiom in CALLS_PYTHON:
+            attrs["callback"] = Callback.named_by(op, self.interpreter.callbacks)
         assert op.axiom.evaluate
         evaluate = partial(op.axiom.evaluate, **attrs) if attrs else op.axiom.evaluate
         values, fetch = self.values, self.fetcher(operands)

@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from stepwell import BOOL, CompileError, Effect, Function, Module, Region, Rule, Type, Value
-from stepwell_arith.types import NumberType, VectorType
+from stepwell import BOOL, CompileError, Effect, Function, Module, Op, Region, Rule, Type, Value
+from stepwell_arith.types import C128, NumberType, VectorType, part_of
 from stepwell_mem.axioms import PointerType
 
 OUT_OF_MEMORY = 1
@@ -27,6 +27,8 @@ def llvm_type(type: Type) -> str:
     match type:
         case NumberType(kind="f"):
             return {16: "half", 32: "float", 64: "double"}[type.bits]
+        case NumberType(kind="c"):
+            return f"<2 x {llvm_type(part_of(type))}>"
         case NumberType():
             return f"i{type.bits}"
         case VectorType():
@@ -63,7 +65,7 @@ def aggregate(values: Sequence[Value]) -> str:
 
 
 class Emitter:
-    """`failures` holds the error and message of each status."""
+    """`failures` holds the error and message of each status, and `callbacks` each call to Python."""
 
     def __init__(self, module: Module, rules: Iterable[Rule], triple: str) -> None:
         self.module, self.triple = module, triple
@@ -78,6 +80,7 @@ class Emitter:
             for i, f in enumerate(module.functions)
         }
         self.failures = [("", ""), ("MemoryError", "out of memory")]
+        self.callbacks: list[Op] = []
         self.globals: dict[str, str] = {}
         self.names: dict[Value, str] = {}
         self.count = 0
@@ -145,7 +148,7 @@ class Emitter:
 
     def record(self, values: Sequence[Value]) -> str:
         """Room on the stack for these values, where each starts on a word."""
-        return self.alloca(f"[{_words(values)} x i64]")
+        return self.alloca(f"[{record_offsets(values)[-1]} x i64]")
 
     def write_record(self, record: str, values: Sequence[Value]) -> None:
         for value, address in zip(values, self._fields(record, values), strict=True):
@@ -156,7 +159,7 @@ class Emitter:
         return [self.value(f"load {llvm_type(v.type)}, ptr {at}, align 8") for v, at in fields]
 
     def _fields(self, record: str, values: Sequence[Value]) -> list[str]:
-        starts = [0, *itertools.accumulate(_words([value]) for value in values)][:-1]
+        starts = record_offsets(values)[:-1]
         return [self.value(f"getelementptr i64, ptr {record}, i64 {start}") for start in starts]
 
     def region(self, region: Region) -> list[Value]:
@@ -252,5 +255,9 @@ def suffix(type: Type) -> str:
     return str(type) if isinstance(type, NumberType) and type.kind == "f" else llvm_type(type)
 
 
-def _words(values: Sequence[Value]) -> int:
-    return sum(v.type.lanes if isinstance(v.type, VectorType) else 1 for v in values)
+def record_offsets(values: Sequence[Value]) -> list[int]:
+    """The word where each value starts in a record, and then the record's size."""
+    words = (
+        v.type.lanes if isinstance(v.type, VectorType) else 1 + (v.type is C128) for v in values
+    )
+    return [0, *itertools.accumulate(words)]

@@ -31,7 +31,8 @@ from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I32, I64, U8, from_dtype
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
-from stepwell_llvm.emitter import real
+from stepwell_llvm.callbacks import ARGUMENTS
+from stepwell_llvm.emitter import real, record_offsets
 from stepwell_llvm.objects import new_reference
 from stepwell_llvm.words import (
     WORD,
@@ -71,6 +72,7 @@ class EntryBuilder:
         self.convention, self.failures = convention, failures
         self.may_be_long = not module.axioms.isdisjoint((loop, spawn, extern, memcpy))
         self.takes, self.gives = ports(self.main)
+        self.offsets = record_offsets(real(self.main.body.yields))
         self.make_exception = self._exception
 
     def _exception(self, record: bytes) -> BaseException:
@@ -95,10 +97,11 @@ class EntryBuilder:
         passed = self._unbox_all(args)
         if guards:
             give_up_unless(call("stepwell_guards_hold", id(guards), len(guards)).ne(0))
-        status_slot = machine.scratch(words=1 + heap.CALL_WORDS)
-        record, results = status_slot + WORD, machine.scratch(words=len(self.main.body.yields))
+        status_slot = machine.scratch(words=2 + heap.CALL_WORDS)
+        record, results = status_slot + WORD, machine.scratch(words=self.offsets[-1])
         self.record = record
         heap.begin_call(record)
+        write(record + ARGUMENTS, args)
         thread = call("PyEval_SaveThread") if self.may_be_long else None
         status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
         if thread is not None:
@@ -155,17 +158,19 @@ class EntryBuilder:
             do("Py_DecRef", error)
             do("Py_DecRef", record)
 
+        def unless_raised() -> Value:
+            return either(call("PyErr_Occurred").eq(0), raise_error, lambda: _RAISED)
+
         is_error = status.ne(0)
         for number, (error, _) in enumerate(self.failures):
             if error == MISFIT:
                 is_error &= status.ne(number)
-        return either(is_error, raise_error, lambda: 0)
+        return either(is_error, unless_raised, lambda: 0)
 
     def _box(self, result: Result, results: Value, args: Value) -> Value:
         """A new reference, which is null or incomplete if an error was set."""
-        slots = [
-            results + at.start * WORD for at in spread(self.gives, real(self.main.body.yields))
-        ]
+        spans = spread(self.gives, real(self.main.body.yields))
+        slots = [results + self.offsets[at.start] * WORD for at in spans]
         match result:
             case FixedResult(value):
                 return new_reference(id(value))
@@ -242,6 +247,9 @@ def _unbox_array(given: Value, param: ArrayParam) -> tuple[list[Value], _Span]:
 def _box_scalar(slot: Value, kind: type, port: Port) -> Value:
     if kind is float:
         return call("PyFloat_FromDouble", machine.peek(slot, type=F64))
+    if kind is complex:
+        parts = (machine.peek(slot + offset, type=F64) for offset in (0, WORD))
+        return call("PyComplex_FromDoubles", *parts)
     if kind is int:
         return call("PyLong_FromLongLong", read(slot))
     if port.dtype == "bool":

@@ -12,9 +12,11 @@ from stepwell.convention import Convention
 from stepwell.structure import extern
 from stepwell_affine.loops import spawn
 from stepwell_llvm import runtime
+from stepwell_llvm.callbacks import Server
 from stepwell_llvm.emitter import Emitter
 from stepwell_llvm.entry import ENTRY, EntryBuilder
 from stepwell_llvm.machine import host, link
+from stepwell_llvm.words import c_function
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 
@@ -52,11 +54,17 @@ def load(module: Module, rules: Sequence[Rule], convention: Convention) -> Linke
     code = host().object_code(emitter.text())
     symbol = emitter.symbols[module.main.name]
     entry = EntryBuilder(module, symbol, convention, emitter.failures)
-    library = link([code, runtime.object_code(entry.functions())], [ENTRY], imports)
+    glue, server = entry.functions(), None
+    if emitter.callbacks:
+        server = Server(module, emitter.callbacks, convention, imports)
+        glue.append(c_function(server.call_python))
+    library = link([code, runtime.object_code(glue)], [ENTRY], imports)
+    if server:
+        server.library = library
     definition = _MethodDef(b"compiled", library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
 
     def with_fallback(fallback: Entry) -> Any:
-        own = (fallback, definition, library, entry)  # all but the first are only kept alive
+        own = (fallback, definition, library, entry, server)  # all but the first are kept alive
         return _new_builtin(ctypes.addressof(definition), own, None)
 
     return with_fallback

@@ -56,9 +56,11 @@ class Trace:
         self.facts: dict[Value, bool] = {}  # what the conditions on the current path are
         self.written: set[int] = set()
         self.errors: dict[str, Callable[..., BaseException]] = {}
+        self.callbacks: dict[str, Callable[..., Sequence[Any]]] = {}
         self.guards: dict[Value, None] = {}
         self.clock = itertools.count()
         self.own_lists: dict[int, tuple[object, Scope]] = {}
+        self.masks: dict[Value, Any] = {}  # by the extent of what they select
         self.relies_on_read_only = False
         # Set once arrays of different memory orders have met after a branch or in a loop.
         self.guesses_orders = False

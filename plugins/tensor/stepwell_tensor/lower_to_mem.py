@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from stepwell import (
     Body,
@@ -27,12 +28,14 @@ from stepwell.structure import CARRIES, branch, call, if_
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
 from stepwell_buffer import axioms as buffer
+from stepwell_buffer import callbacks as buffer_callbacks
 from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, memory_of
 from stepwell_buffer.kernels import dependences
 from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
+from stepwell_tensor.callbacks import callback
 from stepwell_tensor.calls import Callees
 from stepwell_tensor.overlap import clashing_reads
 from stepwell_tensor.reading import tensors_used
@@ -202,6 +205,12 @@ def lower_call(new: ToBuffers, op: Op) -> Replacement:
     return call.emit(*args, callee=name, results=tuple(new.converted(op.results)))
 
 
+@rule(callback)
+def lower_callback(new: ToBuffers, op: Op) -> Replacement:
+    attrs: Any = {**op.attrs, "results": tuple(new.converted(op.results))}
+    return buffer_callbacks.callback.emit(*new.all(op.operands), **attrs)
+
+
 @rule(tensor.literal)
 def lower_literal(new: ToBuffers, op: Op) -> Replacement:
     return buffer.constant(data=op.attrs["data"], type=new.convert(op.result.type)[0])
@@ -327,6 +336,7 @@ LOWER_TO_MEM = _AcrossCalls(
     "Turn tensors into buffers, written in place wherever the old value is dead.",
     rules=[
         lower_call,
+        lower_callback,
         lower_literal,
         lower_dim,
         lower_get,

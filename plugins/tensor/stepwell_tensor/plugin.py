@@ -1,5 +1,7 @@
-from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
-from stepwell_tensor import axioms, composites
+from collections.abc import Iterator
+
+from stepwell import Axiom, Module, Phase, Type, axioms_in, hookimpl
+from stepwell_tensor import axioms, callbacks, composites
 from stepwell_tensor.decompose import DECOMPOSE
 from stepwell_tensor.fuse import FUSE
 from stepwell_tensor.lower_to_mem import LOWER_TO_MEM
@@ -14,9 +16,14 @@ def stepwell_types() -> list[type[Type]]:
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
-    return axioms_in(axioms, composites)
+    return axioms_in(axioms, composites, callbacks)
 
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
     return [DECOMPOSE, FUSE, LOWER_TO_MEM]
+
+
+@hookimpl
+def stepwell_explain(module: Module) -> Iterator[str]:
+    return callbacks.describe(module)
