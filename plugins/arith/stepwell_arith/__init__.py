@@ -1,3 +1,3 @@
 """Scalar and vector arithmetic, and the elementary functions written once for every backend."""
 
-from stepwell_arith import operators, simplify  # noqa: F401  (each extends the axioms on import)
+from stepwell_arith import complexes, operators, simplify  # noqa: F401  (they extend the axioms)

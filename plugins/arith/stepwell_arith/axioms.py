@@ -12,11 +12,16 @@ import numpy as np
 from stepwell import BOOL, Axiom, Interface, Op, Replacement, Type, Value, axiom, require
 from stepwell.structure import const
 from stepwell_arith.types import (
+    C64,
+    C128,
+    F32,
+    F64,
     VectorType,
     dtype_of,
     element_of,
     kind_of,
     lanes_of,
+    part_of,
     size_of,
     with_element,
 )
@@ -26,7 +31,24 @@ LANEWISE: Interface[float] = Interface(
     instructions. Given vectors, and a vector for a `type` attribute, they give vectors."""
 )
 
-_KIND_NAMES = {"b": "bools", "i": "signed integers", "u": "unsigned integers", "f": "floats"}
+_KIND_NAMES = {
+    "b": "bools",
+    "i": "signed integers",
+    "u": "unsigned integers",
+    "f": "floats",
+    "c": "complex numbers",
+}
+
+
+@axiom("arith.complex", floats=True, semantics=lambda x, y: np.array([x, y]).view(_pair(x))[0])
+def complex_(real: Type, imag: Type) -> Type:
+    """The complex number with these parts."""
+    require(real is imag and real in (F32, F64), "the parts must both be f32, or both f64")
+    return C64 if real is F32 else C128
+
+
+def _pair(part: Any) -> str:
+    return f"c{2 * part.itemsize}"
 
 
 def constant(value: Any, type: Type) -> Value:
@@ -35,6 +57,8 @@ def constant(value: Any, type: Type) -> Value:
     match kind_of(type):
         case "b":
             value = bool(value)
+        case "c":
+            return complex_(*(constant(x, part_of(type)) for x in (value.real, value.imag)))
         case "f" if element.bits == 64:
             value = float(value)
         case "f":
@@ -86,19 +110,19 @@ def alike(kinds: str, *types: Type) -> Type:
 @lanewise("arith.add", operator.add)
 def add(x: Type, y: Type) -> Type:
     """x + y."""
-    return alike("iuf", x, y)
+    return alike("iufc", x, y)
 
 
 @lanewise("arith.sub", operator.sub)
 def sub(x: Type, y: Type) -> Type:
     """x - y."""
-    return alike("iuf", x, y)
+    return alike("iufc", x, y)
 
 
 @lanewise("arith.mul", operator.mul)
 def mul(x: Type, y: Type) -> Type:
     """x * y."""
-    return alike("iuf", x, y)
+    return alike("iufc", x, y)
 
 
 @lanewise("arith.div", operator.truediv, cost=8)
@@ -128,7 +152,7 @@ def fmod(x: Type, y: Type) -> Type:
 @lanewise("arith.neg", np.negative)
 def neg(x: Type) -> Type:
     """-x."""
-    return alike("iuf", x)
+    return alike("iufc", x)
 
 
 @lanewise("arith.abs", np.abs)
@@ -206,7 +230,7 @@ def _select(condition: Any, x: Any, y: Any) -> Any:
 @lanewise("arith.select", _select)
 def select(condition: Type, x: Type, y: Type) -> Type:
     """x where the condition holds, else y. One bool may choose between whole vectors."""
-    alike("biuf", x, y)
+    alike("biufc", x, y)
     require(condition in (BOOL, with_element(x, BOOL)), "the condition must be a bool per lane")
     return x
 
@@ -214,7 +238,7 @@ def select(condition: Type, x: Type, y: Type) -> Type:
 @lanewise("arith.cast", lambda x, type: x.astype(dtype_of(type)))
 def cast(x: Type, *, type: Type) -> Type:
     """Convert as NumPy's `astype` does. A float that an integer cannot hold gives some value."""
-    alike("biuf", x)
+    alike("biufc", x)
     require(kind_of(type) != "?" and lanes_of(x) == lanes_of(type), f"it cannot give {type}")
     return type
 
@@ -297,7 +321,7 @@ def mul_add(x: Type, y: Type, z: Type) -> Type:
 @lanewise("arith.accumulate", operator.add)
 def accumulate(total: Type, term: Type) -> Type:
     """total + term in a sum, where a term that is a product need not be rounded first."""
-    return alike("f", total, term)
+    return alike("fc", total, term)
 
 
 def _overflows(x: Any, y: Any, operation: str) -> Any:

@@ -11,7 +11,7 @@ from stepwell import BOOL, Port, Type, require
 
 
 class NumberType(Type):
-    """`kind` is "i", "u" or "f", as in NumPy. Integers wrap; floats follow IEEE 754."""
+    """`kind` is "i", "u", "f" or "c", as in NumPy. Integers wrap; floats follow IEEE 754."""
 
     kind: str
     bits: int
@@ -36,6 +36,9 @@ class NumberType(Type):
             require(isinstance(value, float | np.floating), f"a constant of {self} needs a point")
             with np.errstate(over="ignore"):
                 return self.dtype.type(value)
+        if self.kind == "c":
+            require(isinstance(value, complex | np.complexfloating), f"{self} has no constants")
+            return self.dtype.type(value)
         if not (isinstance(value, int | np.integer) and self.limits[0] <= value <= self.limits[1]):
             require(False, f"{value!r} does not fit {self}")
         return self.dtype.type(value)
@@ -54,6 +57,7 @@ class VectorType(Type):
 
     def __post_init__(self) -> None:
         require(is_scalar(self.element), "the element must be a number or a bool")
+        require(not is_complex(self.element), "the lanes cannot be complex")
         require(type(self.lanes) is int and 1 <= self.lanes <= 1024, "it needs 1 to 1024 lanes")
 
     def literal(self, value: Any) -> Any:
@@ -64,11 +68,22 @@ I8, I16, I32, I64 = (NumberType("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (NumberType("u", bits) for bits in (8, 16, 32, 64))
 F32, F64 = NumberType("f", 32), NumberType("f", 64)
 NUMBERS = (I8, I16, I32, I64, U8, U16, U32, U64, F32, F64)
-_BY_DTYPE: dict[np.dtype[Any], Type] = {np.dtype(bool): BOOL} | {t.dtype: t for t in NUMBERS}
+C64, C128 = COMPLEXES = NumberType("c", 64), NumberType("c", 128)
+_BY_DTYPE: dict[np.dtype[Any], Type] = {np.dtype(bool): BOOL}
+_BY_DTYPE.update({type.dtype: type for type in NUMBERS + COMPLEXES})
 
 
 def is_scalar(type: Any) -> bool:
     return type is BOOL or isinstance(type, NumberType)
+
+
+def is_complex(type: Any) -> bool:
+    return type is C128 or type is C64
+
+
+def part_of(type: Type) -> Type:
+    """The type of each part of a complex number. Any other type is its own."""
+    return F64 if type is C128 else F32 if type is C64 else type
 
 
 def element_of(type: Type) -> Any:
@@ -88,7 +103,7 @@ def with_element(type: Type, element: Type) -> Type:
 
 
 def kind_of(type: Type) -> str:
-    """NumPy's kind of the elements: "b", "i", "u" or "f". For any other type, "?"."""
+    """NumPy's kind of the elements: "b", "i", "u", "f" or "c". For any other type, "?"."""
     element = element_of(type)
     return "b" if element is BOOL else element.kind if isinstance(element, NumberType) else "?"
 

@@ -29,7 +29,7 @@ from stepwell_affine.axioms import INDEX, Index, index, require_indices
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import coordinate_bounds, grid
 from stepwell_affine.ranges import BOUNDS
-from stepwell_arith.types import VectorType
+from stepwell_arith.types import VectorType, part_of, size_of
 from stepwell_buffer.arrays import address_of, array_at, usable
 from stepwell_buffer.shaped import (
     EXTENTS,
@@ -226,10 +226,12 @@ def view(buffer: Type, *layout: Type, type: Type) -> Type:
     """The same memory in another arrangement, which must stay inside it.
 
     A dense view of a dense buffer takes extents with the same product. A strided view takes an
-    offset from the buffer's first element, the strides, and the extents.
+    offset from the buffer's first element, the strides, and the extents. A view may have the parts
+    of complex numbers as its elements, and all of these then count parts.
     """
     source, result = require_buffer(buffer), require_buffer(type)
-    require(source.pointer is result.pointer, "the element types or the address spaces differ")
+    fits = result.element in (source.element, part_of(source.element))
+    require(fits and source.space == result.space, "the element types or the address spaces differ")
     if result.is_dense:
         _require_dense(source)
         require_coordinates(result, layout)
@@ -242,10 +244,12 @@ def view(buffer: Type, *layout: Type, type: Type) -> Type:
 
 @view.semantics
 def _(buffer: Any, *layout: int, type: BufferType) -> Any:
+    first, rank = address_of(buffer), len(type.shape)
+    first = first if buffer.dtype == type.pointer.cell_dtype else first.to_parts()
     if type.is_dense:
-        return array_at(address_of(buffer), layout)
-    rank = len(type.shape)
-    return array_at(address_of(buffer, layout[0]), layout[1 + rank :], layout[1 : 1 + rank])
+        return array_at(first, layout)
+    first = Pointer(first.block, first.offset + layout[0])
+    return array_at(first, layout[1 + rank :], layout[1 : 1 + rank])
 
 
 @VERIFIES.implement(view)
@@ -258,7 +262,8 @@ def _(op: Op, function: Function) -> None:
         ):
             require(declared in (None, given.constant), f"axis {axis} needs the stride {declared}")
     elif None not in (*source.shape, *result.shape):
-        require(math.prod(source.shape) == math.prod(result.shape), "the sizes differ")
+        sizes = {math.prod(side.shape) * size_of(side.element) for side in (source, result)}
+        require(len(sizes) == 1, "the sizes differ")
 
 
 def _last_operands(op: Op) -> Sequence[Value]:
@@ -405,6 +410,15 @@ def strided(
     """Build a strided `view`, whose type holds those strides and extents that are constants."""
     type = BufferType(buffer.type.element, shape_of(extents), shape_of(strides), buffer.type.space)
     return view(buffer, *map(index, (offset, *strides, *extents)), type=type)
+
+
+def view_of_parts(buffer: Value) -> Value:
+    """A buffer of complex numbers as one of real numbers, with a last axis of extent 2."""
+    old, extents = buffer.type, [*extents_of(buffer), index(2)]
+    strides = [] if old.is_dense else [*(2 * n for n in strides_of(buffer)), index(1)]
+    declared = DENSE if old.is_dense else shape_of(strides)
+    type = BufferType(part_of(old.element), (*old.shape, 2), declared, old.space)
+    return view(buffer, *([index(0), *strides] if strides else ()), *extents, type=type)
 
 
 def strides_of(buffer: Value) -> list[Value]:

@@ -261,6 +261,8 @@ class _Freer(Rewriter):
         return _Handover(flags, claims)
 
     def _lies_in(self, buffer: Value, owner: Value) -> Value:
+        if buffer.type.element is not memory_of(buffer).type.element:
+            buffer = memory_of(buffer)  # of complex numbers, whose parts it views
         if memory_of(buffer) is owner or buffer.type.pointer is not owner.type.pointer:
             return boolean(memory_of(buffer) is owner)
         return shares_memory(self[buffer], self[owner])

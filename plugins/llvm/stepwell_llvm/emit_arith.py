@@ -4,7 +4,7 @@ from typing import Any
 
 from stepwell import BOOL, Op, Type, Value, rule
 from stepwell_arith import axioms as arith
-from stepwell_arith import vectors
+from stepwell_arith import complexes, vectors
 from stepwell_arith.types import I32, I64, element_of, kind_of, with_element
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, suffix
 
@@ -235,7 +235,7 @@ def emit_iota(out: Emitter, op: Op) -> Any:
     return counting(llvm_type(op.result.type.element), op.result.type.lanes)
 
 
-@rule(vectors.pack)
+@rule(vectors.pack, arith.complex_)
 def emit_pack(out: Emitter, op: Op) -> Any:
     vector, type = "poison", llvm_type(op.result.type)
     for lane, x in enumerate(op.operands):
@@ -246,6 +246,12 @@ def emit_pack(out: Emitter, op: Op) -> Any:
 @rule(vectors.extract)
 def emit_extract(out: Emitter, op: Op) -> Any:
     return out.value(f"extractelement {out.typed(*op.operands)}, i32 {op.attrs['lane']}")
+
+
+@rule(complexes.real, complexes.imag)
+def emit_part(out: Emitter, op: Op) -> Any:
+    lane = int(op.axiom is complexes.imag)
+    return out.value(f"extractelement {out.typed(*op.operands)}, i32 {lane}")
 
 
 @rule(vectors.shuffle)

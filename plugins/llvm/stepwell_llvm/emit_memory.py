@@ -3,7 +3,7 @@
 from typing import Any
 
 from stepwell import Op, Type, Value, rule
-from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, size_of, with_element
+from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, part_of, size_of, with_element
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.emit_arith import counting, shuffled, splatted
 from stepwell_llvm.emitter import OUT_OF_MEMORY, Emitter, llvm_type, real, suffix
@@ -26,7 +26,7 @@ def _size(pointer: Value) -> str:
 
 
 def _alignment(type: Type) -> int:
-    return 8 if isinstance(type, mem.PointerType) else size_of(type)
+    return 8 if isinstance(type, mem.PointerType) else size_of(part_of(type))
 
 
 @rule(mem.alloc)
@@ -69,6 +69,11 @@ def emit_lea(out: Emitter, op: Op) -> Any:
     pointer, *indices = real(op.operands)
     path = "i64 0, " * bool(pointer.type.shape) + out.typed(*indices)
     return out.value(f"getelementptr {_pointee(pointer)}, {out.typed(pointer)}, {path}")
+
+
+@rule(mem.parts)
+def emit_parts(out: Emitter, op: Op) -> Any:
+    return out[op.operands[0]]
 
 
 @rule(mem.memcpy)
@@ -137,7 +142,7 @@ def _at(out: Emitter, op: Op) -> str:
 def emit_peek(out: Emitter, op: Op) -> Any:
     access = f"{llvm_type(op.result.type)}, {_at(out, op)}"
     access = f"atomic {access} seq_cst" if op.attrs.get("atomic") else access
-    return out.value(f"load {access}, align {size_of(op.result.type)}")
+    return out.value(f"load {access}, align {_alignment(op.result.type)}")
 
 
 @rule(machine.poke)
@@ -145,7 +150,7 @@ def emit_poke(out: Emitter, op: Op) -> Any:
     value = op.operands[1]
     access = f"{out.typed(value)}, {_at(out, op)}"
     access = f"atomic {access} release" if op.attrs.get("release") else access
-    out.do(f"store {access}, align {size_of(value.type)}")
+    out.do(f"store {access}, align {_alignment(value.type)}")
     return ()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from stepwell import BOOL, Effect, Op, Port, Replacement, Type, axiom, require
 from stepwell.ir import without_tokens
 from stepwell.structure import CheckFailed
-from stepwell_arith.types import I64, VectorType, dtype_of, is_scalar, kind_of
+from stepwell_arith.types import I64, VectorType, dtype_of, is_complex, is_scalar, kind_of, part_of
 from stepwell_mem.memory import Block, Pointer, uninitialized
 from stepwell_mem.slots import MAKES_SLOTS, USES_POINTER, Address, Load, Store
 
@@ -102,7 +102,7 @@ def constant(*, values: tuple[Any, ...], type: Type) -> Type:
     fills = not pointer.shape or len(values) == math.prod(pointer.shape)
     require(fills, "it needs one value for each element")
     classes = set(map(builtins.type, values))
-    require(classes <= {_LITERAL_CLASSES[kind_of(element)]}, f"the values must be {element}")
+    require(classes <= {_LITERAL_CLASSES.get(kind_of(element))}, f"the values must be {element}")
     for extreme in (min(values), max(values)) if values else ():
         element.literal(extreme)
     return pointer
@@ -175,6 +175,14 @@ def constant_offset(op: Op) -> int | None:
 def _(op: Op) -> Address | None:
     offset = constant_offset(op)
     return None if offset is None else Address(op.operands[0], offset)
+
+
+@axiom("mem.parts", total=True, semantics=Pointer.to_parts)
+def parts(pointer: Type) -> Type:
+    """The address of a complex element's real part, which the imaginary part follows."""
+    whole = require_pointer(pointer)
+    require(is_complex(whole.element), f"{whole.element} is not complex")
+    return PointerType(part_of(whole.element), (), whole.space)
 
 
 def _require_access(pointer: Type, value: Type, count: tuple[Type, ...]) -> Type:

@@ -27,6 +27,22 @@ class Block:
             observer(self)
 
 
+class _Parts(Block):
+    """A block of complex numbers, with a cell for each part. It is freed along with the whole."""
+
+    def __init__(self, whole: Block) -> None:
+        self.whole, self.cells = whole, whole.cells.view(whole.cells.real.dtype)
+        self.on_heap, self.is_constant = whole.on_heap, whole.is_constant
+
+    @property
+    def freed(self) -> bool:
+        return self.whole.freed
+
+    @freed.setter
+    def freed(self, freed: bool) -> None:
+        self.whole.freed = freed
+
+
 class Pointer(NamedTuple):
     block: Block
     offset: int = 0
@@ -46,6 +62,9 @@ class Pointer(NamedTuple):
             raise MemoryFault("a constant block is written to")
         return self.window(count)
 
+    def to_parts(self) -> Pointer:
+        return Pointer(_Parts(self.block), 2 * self.offset)
+
     def free(self) -> None:
         if self.block.freed or self.offset or not self.block.on_heap:
             raise MemoryFault("only the start of a heap block can be freed, and only once")
@@ -54,4 +73,6 @@ class Pointer(NamedTuple):
 
 def uninitialized(count: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """Cells that will spoil any result that depends on them."""
-    return np.full(count, {"f": np.nan, "O": None}.get(dtype.kind, 85), dtype)
+    return np.full(
+        count, {"f": np.nan, "c": complex(np.nan, np.nan), "O": None}.get(dtype.kind, 85), dtype
+    )

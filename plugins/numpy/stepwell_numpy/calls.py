@@ -15,7 +15,7 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
-from stepwell_numpy import reductions, scans, ufuncs
+from stepwell_numpy import reductions, scans, scatters, ufuncs
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.control import over_options
@@ -40,7 +40,6 @@ from stepwell_numpy.values import (
 _PURE = (
     str,
     repr,
-    complex,
     np.dtype,
     np.finfo,
     np.iinfo,
@@ -55,6 +54,7 @@ _CHANGING_METHODS = ("append", "extend", "pop", "insert", "reverse")
 _KEEPS_CHOICES = (range, tuple, list, dict, zip, enumerate, reversed, sum, slice)
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "accumulate": scans.accumulate,
+    "at": scatters.apply_at,
     "outer": ufuncs.outer,
     "reduce": lambda ufunc, array, axis=0, dtype=None, *, keepdims=False: reductions.reduce(
         ufunc, array, axis, dtype, keepdims=keepdims
@@ -123,7 +123,7 @@ class Calls:
             fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
         if name in ATTRIBUTES:
             return ATTRIBUTES[name](owner)
-        if name not in METHODS or kind in PYTHON_NUMBERS:
+        if name not in METHODS or (kind in PYTHON_NUMBERS and name != "conjugate"):
             refuse(
                 f"{kind.__name__}.{name} is not supported", suggest(name, [*METHODS, *ATTRIBUTES])
             )

@@ -43,7 +43,7 @@ from stepwell_numpy.scalars import (
 )
 from stepwell_numpy.shapes import new_extents, with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, fail, refuse
+from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, DType, python_type
 
 
@@ -73,7 +73,7 @@ def _filled(extents: Sequence[Value], fill: Any, dtype: DType, order: Sequence[i
     if fill is None:
         return allocate(extents, dtype, order)
     # NumPy checks a Python int against the dtype here, and casts anything else.
-    source = scalar_of(element_of(fill)) if python_type(fill) is float else fill
+    source = scalar_of(element_of(fill)) if python_type(fill) in (float, complex) else fill
     source = without_leading_ones(source, len(extents))
     return memory.create(extents, reading(source, dtype, extents), order)
 
@@ -118,6 +118,20 @@ def fill(a: Any, value: Any) -> None:
         refuse("filling a NumPy scalar is not supported")
     require_single(value, a.dtype)
     assign(a, value)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    ensure(isinstance(dst, Array), TypeError, "copyto() argument 1 must be a numpy.ndarray")
+    ensure(dst.writeable, ValueError, "assignment destination is read-only")
+    source = unlisted(src)
+    stand_in = promotable(source)
+    sample = np.zeros(1, stand_in) if isinstance(stand_in, np.dtype) else stand_in
+    attempt(np.copyto, np.empty(1, dst.dtype), sample, casting)
+    if python_type(source) is float:  # it is cast, not checked
+        source = scalar_of(element_of(source))
+    source = without_leading_ones(source, dst.ndim)
+    ufuncs.write(dst, lambda element: element, [source], [dst.dtype], where)
 
 
 @implements(np.array)

@@ -13,6 +13,7 @@ from stepwell.convention import ArrayParam, FixedParam, Param, ScalarParam
 from stepwell_affine.axioms import INDEX, index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
+from stepwell_arith.complexes import parts
 from stepwell_arith.operators import reinterpret
 from stepwell_arith.types import I32, I64, kind_of, size_of
 from stepwell_numpy.captures import Place
@@ -126,7 +127,7 @@ class Inputs:
             elif len(kinds) > 1 and (kind.needs_copy or kind.dtype != kinds[0].dtype):
                 cause = "arrays that overlap and are written must be aligned and have one dtype"
             if cause:
-                hint = "pass a plain array of bools, integers, float32 or float64"
+                hint = "pass a plain array of bools, integers, floats or complex numbers"
                 raise CompileError(cause, self.location, hint)
 
     def types(self) -> list[Type]:
@@ -218,6 +219,9 @@ class Inputs:
 
 
 def _identical(a: Value, b: Value) -> Value:
+    if kind_of(a.type) == "c":
+        real, imag = map(_identical, parts(a), parts(b))
+        return real & imag
     if kind_of(a.type) == "f":
         a, b = (reinterpret(x, I64 if size_of(x.type) == 8 else I32) for x in (a, b))
     return a.eq(b)

@@ -2,12 +2,19 @@
 
 from stepwell_numpy import (  # noqa: F401
     borders,
+    convolution,
+    complex_functions,
     creation,
+    diagonals,
+    differences,
     einsum,
+    grids,
     joining,
+    picking,
     products,
     python_builtins,
     reductions,
+    repeating,
     scans,
     variance,
 )

@@ -27,9 +27,7 @@ _UNTRACKED = "copy one of them with .copy(), or choose between values with np.wh
 def type_of(dtype: DType) -> Any:
     found = element_type(dtype)
     if found is None:
-        refuse(
-            f"the dtype {dtype} is not supported", "use bool, an integer type, float32 or float64"
-        )
+        refuse(f"the dtype {dtype} is not supported", "use bool, an integer, float or complex type")
     return found
 
 
@@ -131,7 +129,12 @@ def has_known_order(array: Array) -> bool:
 
 def copy_or_view(array: Array, order: Sequence[int] | None = None) -> Array:
     """A copy, where only the run would tell whether NumPy gives a copy or a view."""
-    copy, now = create(array.extents, reader(array), order), next(current().clock)
+    return linked(create(array.extents, reader(array), order), array)
+
+
+def linked(copy: Array, array: Array) -> Array:
+    """A copy that stands for a view of the array. After a write to one, the other is refused."""
+    now = next(current().clock)
     copy.base.is_copy = True
     for other in [array.base, *array.base.links]:
         copy.base.links[other] = other.links[copy.base] = now

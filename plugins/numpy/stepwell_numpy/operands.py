@@ -62,7 +62,7 @@ def dtype_of(given: Any) -> DType:
 def promotable(given: Any) -> Any:
     """What stands for an operand in NumPy's promotion, where Python numbers are weak."""
     kind = python_type(given)
-    return kind(0) if kind in (int, float) else dtype_of(given)
+    return kind(0) if kind in (int, float, complex) else dtype_of(given)
 
 
 def as_array(given: Any, dtype: DType | None = None) -> Array:

@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value, active
-from stepwell_numpy import indexing, products, python_numbers, ufuncs
+from stepwell_numpy import (
+    indexing,
+    products,
+    python_complex,
+    python_numbers,
+    scatters,
+    selections,
+    ufuncs,
+)
+from stepwell_numpy.complex_kernels import shortcut_for
+from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.constants import computed, overrides
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.iteration import unrolled
@@ -24,6 +34,7 @@ from stepwell_numpy.scalars import (
     number_of,
     truth,
 )
+from stepwell_numpy.table import SUBSCRIPTS
 from stepwell_numpy.trace import NeedsConstant, attempt, current, fail, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
@@ -88,6 +99,10 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
             return action is operator.ne
         names = " and a ".join(python_type(x).__name__ for x in (a, b))
         refuse(f"this operator is not supported between a {names}")
+    if python_complex.applies(action, a, b):
+        return python_complex.binary(action, a, b)
+    if action in COMPARISONS and not is_equality and holds_complex((a, b)):
+        refuse_complex("ordering scalars")
     if python_type(a) in PYTHON_NUMBERS and python_type(b) in PYTHON_NUMBERS:
         return python_numbers.binary(action, a, b)
     return _on_arrays(action, a, b, None)
@@ -103,6 +118,9 @@ def _on_arrays(action: Action, a: Any, b: Any, out: Array | None) -> Any:
         b = constant_int(b, "the exponent of an array of bools")
     if action is operator.pow and isinstance(a, Array) and type(b) is int and b == 2:
         return ufuncs.apply(np.square, a, out=out)  # as NumPy does, which shows for bools
+    is_complex_power = action is operator.pow and isinstance(a, Array) and a.dtype.kind == "c"
+    if is_complex_power and (shortcut := shortcut_for(b)):
+        return ufuncs.apply(shortcut, a, out=out)
     return ufuncs.apply(BINARY.get(action) or COMPARISONS[action], a, b, out=out)
 
 
@@ -144,6 +162,8 @@ def unary(action: Action, given: Any) -> Any:
     def apply(x: Any) -> Any:
         if not isinstance(x, Symbolic):
             return computed(action, x)
+        if python_type(x) is complex:
+            return python_complex.unary(action, x)
         if python_type(x) in PYTHON_NUMBERS:
             return python_numbers.unary(action, x)
         return ufuncs.apply(UNARY[action], x)
@@ -200,7 +220,9 @@ def get_item(container: Any, key: Any) -> Any:
 
 def _get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Array):
-        return indexing.get_item(container, key)
+        return (selections if selections.is_advanced(key) else indexing).get_item(container, key)
+    if type(container) in SUBSCRIPTS:
+        return over_options(SUBSCRIPTS[type(container)], key)
     if container is None or python_type(container) in PYTHON_NUMBERS:
         fail(TypeError, f"'{python_type(container).__name__}' object is not subscriptable")
     if isinstance(container, tuple | list) and _is_table(container, key):
@@ -237,7 +259,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 def _set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Array):
-        indexing.set_item(container, key, value)
+        (scatters if selections.is_advanced(key) else indexing).set_item(container, key, value)
     elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
         fail(
             TypeError,

@@ -12,6 +12,7 @@ from stepwell_affine.axioms import index
 from stepwell_arith import axioms as arith
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.masks import map_reduce
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import (
     as_array,
@@ -27,7 +28,6 @@ from stepwell_numpy.shapes import ravel
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import ensure, refuse
 from stepwell_numpy.values import Array
-from stepwell_tensor.builders import map_reduce
 
 Labels = Sequence[Hashable]
 
@@ -52,7 +52,7 @@ def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str
         )
         for factor in factors:
             term = KERNELS[np.multiply](term, factor)
-        return (arith.accumulate if dtype.kind == "f" else add)(*total, term)
+        return (arith.accumulate if dtype.kind in "fc" else add)(*total, term)
 
     zero = arith.constant(0, memory.type_of(dtype))
     grid, span, shape = ([extents[x] for x in labels] for labels in (kept, summed, result))
@@ -106,7 +106,7 @@ def dot(a: Any, b: Any) -> Any:
     if x.ndim and y.ndim:
         return _over_pairs(x, y, [(x.ndim - 1, max(y.ndim - 2, 0))], "dot")
     scaled = ufuncs.apply(np.multiply, x, y)
-    is_from_blas = isinstance(scaled, Array) and scaled.ndim == 2 and scaled.dtype.kind == "f"
+    is_from_blas = isinstance(scaled, Array) and scaled.ndim == 2 and scaled.dtype.kind in "fc"
     return memory.create(scaled.extents, memory.reader(scaled)) if is_from_blas else scaled
 
 
@@ -120,7 +120,8 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return dot(ravel(a), ravel(b))
+    first = ravel(a)
+    return dot(ufuncs.apply(np.conjugate, first) if first.dtype.kind == "c" else first, ravel(b))
 
 
 @implements(np.outer)

@@ -15,7 +15,7 @@ import numpy as np
 from stepwell import BOOL, Value
 from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
-from stepwell_arith.types import F64, NUMBERS
+from stepwell_arith.types import COMPLEXES, F64, NUMBERS
 from stepwell_numpy import creation, operators, ufuncs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
@@ -49,7 +49,7 @@ implements(isinstance)(lambda x, kinds: attempt(issubclass, python_type(x), kind
 implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and np.isscalar(x)))
 
 
-def _folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
+def folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     """Register a function of numbers, which runs as it is on constants."""
 
     def call(*args: Any) -> Any:
@@ -60,19 +60,19 @@ def _folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     implements(function)(call)
 
 
-def _single(given: Any) -> Any:
+def single(given: Any) -> Any:
     if isinstance(given, Array) and given.ndim:
         fail(TypeError, "only 0-dimensional arrays can be converted to Python scalars")
     return as_scalar(given)
 
 
 def to_python_int(given: Any) -> Any:
-    number = _single(given)
+    number = single(given)
     return number if python_type(number) is int else number_of(to_int_checked(element_of(number)))
 
 
-_folding(int, to_python_int)
-_folding(float, lambda given: number_of(as_float(_single(given))))
+folding(int, to_python_int)
+folding(float, lambda given: number_of(as_float(single(given))))
 
 
 @implements(method="item")
@@ -80,6 +80,8 @@ def item(a: Any) -> Any:
     array = as_array(a)
     ensure(array.count.eq(1), ValueError, "can only convert an array of size 1 to a Python scalar")
     number = as_scalar(array)
+    if array.dtype.kind == "c":
+        return number_of(as_element(number, np.dtype(complex)))
     if array.dtype.kind == "f":
         return number_of(as_float(number))
     return operators.condition(number) if array.dtype.kind == "b" else to_python_int(number)
@@ -91,7 +93,12 @@ def _to_scalar_type(kind: type, given: Any) -> Any:
     return scalar_of(as_element(given, np.dtype(kind)))
 
 
-for _kind in {np.bool_, np.longlong, np.ulonglong, *(type.dtype.type for type in NUMBERS)}:
+for _kind in {
+    np.bool_,
+    np.longlong,
+    np.ulonglong,
+    *(type.dtype.type for type in NUMBERS + COMPLEXES),
+}:
     implements(_kind)(partial(lambda kind, x=0: _to_scalar_type(kind, x), _kind))
 
 
@@ -190,7 +197,7 @@ implements(all)(partial(_finds, False))
 
 
 def _rounded(rounding: Callable[[Value], Value], given: Any) -> Any:
-    element = element_of(_single(given))
+    element = element_of(single(given))
     return number_of(
         to_int_checked(rounding(element) if as_scalar(given).dtype.kind == "f" else element)
     )
@@ -206,16 +213,16 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     return ufuncs.round_to(number, ndigits)
 
 
-_folding(round, _round)
+folding(round, _round)
 for _name in ("floor", "ceil", "trunc"):
-    _folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
+    folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
 
 
 def _on_floats(ufunc: np.ufunc, overflow: type[Exception] | None, *args: Any) -> Any:
     """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
     if len(args) != ufunc.nin:
         refuse(f"math.{ufunc.__name__} is supported only with {ufunc.nin} arguments")
-    operands = [as_float(_single(arg)) for arg in args]
+    operands = [as_float(single(arg)) for arg in args]
     result = KERNELS[ufunc](*operands)
     if result.type is F64 and overflow is not None:
         is_number = is_finite = arith.constant(True, BOOL)
@@ -234,7 +241,7 @@ _MATH: dict[type[Exception] | None, str] = {
 }
 for _overflow, _names in _MATH.items():
     for _name in _names.split():
-        _folding(getattr(math, _name), partial(_on_floats, getattr(np, _name), _overflow))
+        folding(getattr(math, _name), partial(_on_floats, getattr(np, _name), _overflow))
 
 
 def _logarithm(x: Any, base: Any = None) -> Any:
@@ -244,5 +251,5 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     )
 
 
-_folding(math.log, _logarithm)
-_folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))
+folding(math.log, _logarithm)
+folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))

@@ -19,6 +19,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.elementary.axioms import integer_power, power
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I64
+from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.kernels import float_divmod
 from stepwell_numpy.scalars import as_element, as_index, as_scalar, number_of, within_64_bits
 from stepwell_numpy.trace import attempt, current, ensure
@@ -32,6 +33,8 @@ _EXACT_AS_FLOAT = 2**53
 
 
 def as_float(given: Any) -> Value:
+    if holds_complex(given) and python_type(given) is not complex:
+        refuse_complex("conversion to a float")
     return as_element(given, np.dtype(float))
 
 

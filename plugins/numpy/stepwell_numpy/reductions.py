@@ -13,10 +13,13 @@ from stepwell.builder import Yields
 from stepwell_affine.algebra import linearize, product
 from stepwell_affine.axioms import index, to_int
 from stepwell_arith import axioms as arith
+from stepwell_arith.complexes import by_parts
 from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64, I64
 from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.kernels import KERNELS, is_nan
+from stepwell_numpy.masks import map_reduce
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import (
     as_array,
@@ -31,7 +34,6 @@ from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, DType, is_constant
-from stepwell_tensor.builders import map_reduce
 
 Step = Callable[[Point, Sequence[Value]], Yields]
 
@@ -93,7 +95,7 @@ class Reduction:
         dtype: DType,
         epilogue: Callable[[Value], Value] = lambda total: total,
     ) -> Any:
-        is_sum = ufunc is np.add and dtype.kind == "f"
+        is_sum = ufunc is np.add and dtype.kind in "fc"
         combine = arith.accumulate if is_sum else KERNELS[ufunc]
 
         def step(point: Point, so_far: Sequence[Value]) -> Yields:
@@ -132,6 +134,8 @@ def reduce(
     reduction = Reduction(a, axis, keepdims)
     wanted = _result_dtype(ufunc.reduce, reduction.array, dtype)
     if ufunc.identity is None:
+        if wanted.kind == "c":
+            refuse_complex(f"np.{ufunc.__name__}.reduce")
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         reduction.require_elements(message)
     return reduction.fold(ufunc, reduction.reading(wanted), wanted)
@@ -155,12 +159,12 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 
 def divided(total: Value, divisor: Value) -> Value:
-    return convert(convert(total, F64) / divisor, total.type)
+    return by_parts(lambda part: convert(convert(part, F64) / divisor, part.type), total)
 
 
 def float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
     wanted = _result_dtype(function, array, dtype)
-    if wanted.kind != "f":
+    if wanted.kind not in "fc":
         refuse(f"np.{function.__name__} with dtype {wanted} is not supported")
     return wanted
 
@@ -207,6 +211,7 @@ implements(np.argmax, method="argmax")(partial(_place_of_extreme, np.maximum))
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x = ufuncs.apply(np.absolute, x) if as_array(x).dtype.kind == "c" else x
     reduction = Reduction(x, axis, keepdims)
     array, rank = reduction.array, len(reduction.axes)
     dtype = array.dtype if array.dtype.kind == "f" else np.dtype(float)

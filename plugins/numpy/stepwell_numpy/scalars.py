@@ -11,9 +11,11 @@ from stepwell import BOOL, Value
 from stepwell_affine.axioms import INDEX, from_int, index, to_int
 from stepwell_affine.ranges import GREATEST, LEAST, interval
 from stepwell_arith import axioms as arith
+from stepwell_arith.complexes import known_number
 from stepwell_arith.operators import convert
-from stepwell_arith.types import F64, I64, U64, dtype_of, kind_of
+from stepwell_arith.types import C128, F64, I64, U64, dtype_of, kind_of
 from stepwell_numpy import memory
+from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
@@ -36,7 +38,7 @@ def as_scalar(given: Any, fold: bool = False) -> Any:
     if isinstance(given, Array):
         return scalar_of(_only(given))
     if isinstance(given, Scalar):
-        known = given.value.constant if fold else None
+        known = known_number(given.value) if fold else None
         return given if known is None else given.kind(known)
     if not is_number(given):
         refuse(f"a {type(given).__name__} cannot be used as a number here")
@@ -53,8 +55,9 @@ def scalar_of(element: Value) -> Any:
 
 
 def number_of(value: Value) -> Any:
-    """An index, an f64 or a bool as a Python number."""
-    return as_scalar(Scalar({INDEX: int, F64: float, BOOL: bool}[value.type], value), fold=True)
+    """An index, an f64, a c128 or a bool as a Python number."""
+    kind = {INDEX: int, F64: float, C128: complex, BOOL: bool}[value.type]
+    return as_scalar(Scalar(kind, value), fold=True)
 
 
 def element_of(given: Any) -> Value:
@@ -132,6 +135,8 @@ def truth(given: Any) -> Value:
 
 def to_int_checked(element: Value) -> Value:
     """What `int()` gives, as an index."""
+    if kind_of(element.type) == "c":
+        refuse_complex("conversion to an integer")
     if kind_of(element.type) != "f":
         return as_index(scalar_of(element if element.type is not BOOL else convert(element, I64)))
     wide = convert(element, F64)
@@ -153,6 +158,8 @@ def as_element(given: Any, dtype: DType, is_stored: bool = False) -> Value:
         attempt(cell.__setitem__, (), np.asarray(given) if is_cast else given)
         return arith.constant(cell.item(), target)
     element, kind = element_of(given), getattr(given, "kind", np.ndarray)
+    if kind is complex and dtype.kind not in "bc":
+        fail(TypeError, "a real number is required, not 'complex'")
     is_weak = kind in (int, float)
     is_checked = is_weak or (is_stored and dtype.kind == "i" and kind is not np.ndarray)
     if is_checked and dtype.kind in "iu" and not np.can_cast(given.dtype, dtype):
@@ -162,4 +169,5 @@ def as_element(given: Any, dtype: DType, is_stored: bool = False) -> Value:
             message = f"Python integer {{}} out of bounds for {dtype}"
             ensure((number >= low) & (number <= high), OverflowError, message, number)
         element = to_int(number)
-    return convert(convert(element, F64) if kind is int and dtype.kind == "f" else element, target)
+    is_rounded = kind is int and dtype.kind in "fc"
+    return convert(convert(element, F64) if is_rounded else element, target)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,9 +28,9 @@ from stepwell_numpy.operands import (
     strict_axes_of,
 )
 from stepwell_numpy.python_numbers import exact
-from stepwell_numpy.scalars import as_count, as_scalar, constant_flag, number_of
+from stepwell_numpy.scalars import as_count, as_scalar, constant_flag, constant_int, number_of
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import current, ensure
+from stepwell_numpy.trace import attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, python_type
 
 
@@ -59,6 +59,16 @@ def new_extents(shape: Any) -> list[Value]:
 def permuted(array: Array, axes: Sequence[int]) -> Array:
     """The view with just these axes. Any others have extent 1."""
     return array.view([array.extents[a] for a in axes], steps=[array.layout.steps[a] for a in axes])
+
+
+def relabelled(array: Array, labels: Sequence[Hashable], wanted: Sequence[Hashable]) -> Array:
+    """A view with an axis for each wanted label: a diagonal if it repeats, 1 if it is absent."""
+    extents: dict[Hashable, Value] = {}
+    steps = dict.fromkeys(wanted, array.layout.standing)
+    for label, extent, step in zip(labels, array.extents, array.layout.steps, strict=True):
+        require_equal(extents.setdefault(label, extent), extent, "a repeated label has two extents")
+        steps[label] = tuple(a + b for a, b in zip(steps[label], step, strict=True))
+    return array.view([extents.get(x, index(1)) for x in wanted], steps=list(steps.values()))
 
 
 def with_unit_axes(array: Array, axes: Sequence[int]) -> Array:
@@ -128,6 +138,27 @@ def flip(m: Any, axis: Any = None) -> Any:
     axes = range(array.ndim) if axis is None else axes_of(axis, array.ndim)
     steps = (-1 if each in axes else 1 for each in range(array.ndim))
     return get_item(array, tuple(slice(None, None, step) for step in steps))
+
+
+def _flip_along(axis: int, m: Any) -> Any:
+    array = as_array(m)
+    ensure(array.ndim > axis, ValueError, f"Input must be >= {axis + 1}-d.")
+    return flip(array, axis)
+
+
+implements(np.flipud)(lambda m: _flip_along(0, m))
+implements(np.fliplr)(lambda m: _flip_along(1, m))
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    if not is_listed(axes):
+        refuse("the axes of a rotation must be a tuple or a list")
+    array, plane = as_array(m), [constant_int(axis, "an axis") for axis in axes]
+    attempt(np.rot90, np.empty((0,) * array.ndim), 0, plane)
+    turns = constant_int(k, "the number of turns") % 4
+    flipped = flip(array, [[], plane[1:], plane, plane[:1]][turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
 @implements(np.broadcast_to)
@@ -254,5 +285,4 @@ ATTRIBUTES.update(
     itemsize=lambda a: dtype_of(a).itemsize,
     T=lambda a: transpose(a) if isinstance(a, Array) else a,
     mT=_matrix_transpose,
-    real=lambda a: a,
 )

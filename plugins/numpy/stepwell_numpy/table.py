@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from stepwell_numpy.complex_support import require_support
 from stepwell_numpy.trace import refuse
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -14,6 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
+SUBSCRIPTS: dict[type, Callable[[Any], Any]] = {}
+"""What subscripting an object of one of these types gives for a key."""
 
 
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
@@ -32,6 +35,7 @@ _signature = functools.cache(inspect.signature)
 
 def call_checked(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call what stands for a function. Arguments that it does not list are refused."""
+    require_support(name, args, kwargs)
     try:
         _signature(build).bind(*args, **kwargs)
     except TypeError as error:

@@ -202,7 +202,9 @@ def _copied(array: Array, shape: Any) -> Array:
 
 
 def _is_same(a: Any, b: Any) -> bool:
-    is_value = type(a) is type(b) and isinstance(a, int | float | str | np.generic | np.dtype)
+    is_value = type(a) is type(b) and isinstance(
+        a, int | float | complex | str | np.generic | np.dtype
+    )
     return a is b or (is_value and repr(a) == repr(b))
 
 

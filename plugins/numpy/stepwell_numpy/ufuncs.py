@@ -16,6 +16,8 @@ from stepwell_affine.ranges import GREATEST
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
 from stepwell_numpy import memory
+from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
+from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel
 from stepwell_numpy.operands import (
     as_array,
@@ -68,7 +70,7 @@ def apply(
     operands, dtypes = _loop(ufunc, operands, outs, dtype, casting)
     kernel = _kernel(ufunc, operands, dtypes, where)
     if len(outs) == 1 and outs[0] is not None:
-        _write(outs[0], kernel, operands, dtypes, where)
+        write(outs[0], kernel, operands, dtypes, where)
         return outs[0]
     if where is not True or any(each is not None for each in outs):
         refuse(f"{ufunc.__name__} with `where`, or with `out`, needs exactly one output array")
@@ -81,7 +83,7 @@ def _loop(
 ) -> tuple[list[Any], Sequence[DType]]:
     """The operands, and the dtypes that the ufunc's loop takes them in."""
     kinds = [python_type(operand) for operand in operands]
-    is_weak = [kind in (int, float) and ufunc not in _LOGICAL for kind in kinds]
+    is_weak = [kind in (int, float, complex) and ufunc not in _LOGICAL for kind in kinds]
     given: list[Any] = [
         k if weak else dtype_of(x) for k, weak, x in zip(kinds, is_weak, operands, strict=True)
     ]
@@ -113,6 +115,8 @@ def _comparable(operand: Any, other: Any) -> Any:
 
 
 def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any) -> Kernel:
+    if dtypes[0].kind == "c":
+        return COMPLEX_KERNELS.get(ufunc) or refuse_complex(f"np.{ufunc.__name__}")
     if ufunc is not np.power:
         return KERNELS[ufunc]
     base, exponent = operands
@@ -134,7 +138,7 @@ def _any_negative(given: Any) -> Value:
     return reduce_over(given.extents, none, lambda *a: a[-1] | (read(a[:-1]) < 0), arith.or_)[0]
 
 
-def _write(
+def write(
     out: Array, kernel: Kernel, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any
 ) -> None:
     readers = [reading(x, dtype, out.extents) for x, dtype in zip(operands, dtypes, strict=True)]
@@ -163,7 +167,6 @@ for _ufunc in KERNELS:
     implements(_ufunc)(partial(apply, _ufunc))
 
 
-@implements(np.where)
 def select_between(condition: Any, x: Any, y: Any, /) -> Array:
     operands = [unlisted(operand) for operand in (condition, x, y)]
     dtype = memory.dtype_from(np.result_type(*map(promotable, operands[1:])))
@@ -180,7 +183,9 @@ def _wrapping(operand: Any, dtype: DType) -> Any:
 
 def copy_into(out: Any, source: Any) -> Any:
     """Give a result to an `out` argument, by the rules of a ufunc."""
-    return apply(np.maximum, source, source, out=out)  # the identity, for every dtype
+    if dtype_of(source).kind == "c":
+        return apply(np.positive, source, out=out)
+    return apply(np.maximum, source, source, out=out)  # the identity, for bools too
 
 
 @implements(np.clip)

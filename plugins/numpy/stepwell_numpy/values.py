@@ -17,7 +17,7 @@ from stepwell_affine.ranges import form
 from stepwell_arith.types import dtype_of, from_dtype
 
 DType = np.dtype[Any]
-PYTHON_NUMBERS = (bool, int, float)
+PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 class Symbolic:

@@ -15,13 +15,14 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64
 from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.control import either
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import reading
 from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.reductions import Reduction, divided, float_dtype, mean, reduce
 from stepwell_numpy.scalars import truth
-from stepwell_numpy.table import implements
+from stepwell_numpy.table import ATTRIBUTES, implements
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import DType
 
@@ -34,6 +35,13 @@ _MOST_CANCELLED = 0.75  # of the sum of squares, which loses two bits
 def var(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
+    if holds_complex([a, dtype]):
+        if dtype is not None:
+            refuse_complex("a variance with `dtype`")
+        spreads = (
+            var(ATTRIBUTES[x](a), axis, ddof=ddof, keepdims=keepdims) for x in ("real", "imag")
+        )
+        return ufuncs.apply(np.add, *spreads)
     reduction = Reduction(a, axis, keepdims)
     array, wanted = reduction.array, float_dtype(np.var, reduction.array, dtype)
     working = np.result_type(array.dtype, wanted)

@@ -73,7 +73,7 @@ def test_memmap(tmp_path):
     assert mapped.tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("array", [np.ma.ones(3), np.ones(3, complex), np.ones(3, ">f8")])
+@pytest.mark.parametrize("array", [np.ma.ones(3), np.ones(3, object), np.ones(3, ">f8")])
 def test_arrays_with_other_rules_are_refused(array):
     with pytest.raises(stepwell.CompileError, match=r"MaskedArray|dtype"):
         stepwell.jit(reading)(array)

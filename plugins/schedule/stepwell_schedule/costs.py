@@ -102,7 +102,8 @@ class Estimate:
         if lane is None:
             return cost
         if op.axiom in (read, write) and (stride := self.kernel.stride(Access.of(op), lane)) != 1:
-            if stride is None or op.axiom is write or abs(stride) > WIDEST_SHUFFLED_STRIDE:
+            is_scattered = op.axiom is write and not (stride == 2 and op in self.kernel.partners)
+            if stride is None or is_scattered or abs(stride) > WIDEST_SHUFFLED_STRIDE:
                 return _GATHERED_ELEMENT
             cost += abs(stride)
         if op.results and op.result.type is INDEX:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -129,6 +130,23 @@ class Kernel:
         """The constant step of an access along a loop, if it has one."""
         slope = self.slope(self.address(access), loop, lanes)
         return None if slope is None else slope.constant
+
+    def half(self, access: Access, loop: Value) -> int | None:
+        """0 or 1, if the loop takes the access to that element of one pair after another."""
+        type = access.buffer.type
+        in_pairs = type.is_dense and type.shape[-1:] == (2,) and self.stride(access, loop) == 2
+        return access.coordinates[-1].constant if in_pairs else None
+
+    @cached_property
+    def partners(self) -> dict[Op, Op]:
+        """For each of two writes in a row to the two elements of a pair, the other."""
+        found = {}
+        for a, b in itertools.pairwise(self.ops):
+            if a.axiom is b.axiom is write and len(a.operands) > 2:
+                is_pair = (a.operands[0], a.operands[2:-1]) == (b.operands[0], b.operands[2:-1])
+                if is_pair and (a.operands[-1].constant, b.operands[-1].constant) == (0, 1):
+                    found |= {a: b, b: a}
+        return found
 
     def is_outer(self, *values: Value) -> bool:
         return self.depends.keys().isdisjoint(values)

@@ -11,6 +11,7 @@ from stepwell_schedule.expand_transpose import TRANSPOSE
 from stepwell_schedule.explain import describe
 from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE
+from stepwell_schedule.split_complex import SPLIT_COMPLEX
 from stepwell_schedule.verify import VERIFY
 
 REQUIRES = ["buffer"]
@@ -23,7 +24,7 @@ def stepwell_hookspecs() -> ModuleType:
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
-    return [VERIFY, SHARE, DECIDE, EXPAND]
+    return [VERIFY, SHARE, SPLIT_COMPLEX, DECIDE, EXPAND]
 
 
 @hookimpl

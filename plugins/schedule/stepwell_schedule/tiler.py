@@ -250,6 +250,13 @@ class Tiler:
         if stride == 1:
             counts = () if count is None else (count,)
             return load(access.buffer, self._position(access, copy), *counts, type=type)
+        if (half := self.kernel.half(access, loop)) is not None:
+            first, doubled = (
+                self._position(access, copy) - half,
+                () if count is None else (count * 2,),
+            )
+            pairs = load(access.buffer, first, *doubled, type=VectorType(type.element, 2 * width))
+            return shuffle(pairs, lanes=tuple(range(half, 2 * width, 2)))
         if stride and abs(stride) <= WIDEST_SHUFFLED_STRIDE and count is None:
             lanes = [lane * stride - min(stride, 0) * (width - 1) for lane in range(width)]
             span = VectorType(type.element, max(lanes) + 1)
@@ -264,6 +271,14 @@ class Tiler:
         if self.kernel.stride(access, loop, width) == 1:
             counts = () if count is None else (count,)
             store.emit(access.buffer, value, self._position(access, copy), *counts)
+            return
+        partner = self.kernel.partners.get(access.op)
+        if partner and (half := self.kernel.half(access, loop)) is not None:
+            if half:  # the second write stores both
+                both = broadcast(self._copy(partner.operands[1], copy), width), value
+                pairs = pack(*(extract(v, lane=lane) for lane in range(width) for v in both))
+                doubled = () if count is None else (count * 2,)
+                store.emit(access.buffer, pairs, self._position(access, copy) - 1, *doubled)
             return
         for lane, (is_real, at) in enumerate(self._real_lanes(access, copy)):
             if is_real.constant is not False:
