@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from stepwell import Value
 from stepwell.structure import boolean
 from stepwell_affine.algebra import choose, maximum, minimum
@@ -30,7 +28,7 @@ from stepwell_numpy.scalars import (
     saturated_index,
 )
 from stepwell_numpy.trace import current, ensure, fail, refuse
-from stepwell_numpy.values import Array, DType, python_type
+from stepwell_numpy.values import Array, DType
 
 _HARMLESS_STEP = 1 << 12
 
@@ -96,20 +94,15 @@ def _slice(given: slice, extent: Value) -> tuple[Value, Value, Value]:
     return start, step, trips(start, stop, step, is_ascending)
 
 
-def _parts(key: Any) -> list[Any]:
+def key_parts(key: Any) -> list[Any]:
     return list(key) if isinstance(key, tuple) else [key]
 
 
 def _keys(array: Array, key: Any) -> list[Any]:
     """One key for each axis, and None for each new one."""
-    keys = _parts(key)
+    keys = key_parts(key)
     for each in keys:
         if not (each is None or each is Ellipsis or isinstance(each, slice) or is_integer(each)):
-            if isinstance(each, Array) or is_listed(each) or python_type(each) in (bool, np.bool_):
-                refuse(
-                    "indexing by an array, a list or a mask is not supported",
-                    "use slices, np.where or a loop",
-                )
             fail(IndexError, "only integers, slices, ellipsis and None are valid indices")
     gaps = [at for at, each in enumerate(keys) if each is Ellipsis]
     used = sum(each is not None and each is not Ellipsis for each in keys)
@@ -142,14 +135,14 @@ def window(array: Array, key: Any) -> Array:
 
 
 def _is_element(view: Array, key: Any) -> bool:
-    return not view.ndim and not any(part is Ellipsis for part in _parts(key))
+    return not view.ndim and not any(part is Ellipsis for part in key_parts(key))
 
 
 def get_item(array: Array, key: Any) -> Any:
     view = window(array, key)
     if _is_element(view, key):
         return as_scalar(view)
-    if any(isinstance(part, Array) for part in _parts(key)):  # a 0-d array as an index copies
+    if any(isinstance(part, Array) for part in key_parts(key)):  # a 0-d array as an index copies
         return memory.create(view.extents, memory.reader(view), memory.memory_order([view]))
     return view
 
