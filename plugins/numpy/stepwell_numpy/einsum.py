@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
-from stepwell_affine.axioms import index
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.creation import asarray
 from stepwell_numpy.operands import as_array, axis_of, common_extents, require_equal, stretched
 from stepwell_numpy.products import Labels, contract
 from stepwell_numpy.scalars import as_scalar
-from stepwell_numpy.shapes import moveaxis, permuted
+from stepwell_numpy.shapes import moveaxis, permuted, relabelled
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, ensure, refuse
 from stepwell_numpy.values import Array, is_constant
@@ -43,16 +42,6 @@ def _parsed(subscripts: str, arrays: Sequence[Array]) -> tuple[list[Term], Label
     result = _labels(output, len(output.replace(".", "")) + len(unnamed) * ("..." in output))
     every: list[Hashable] = [*unnamed, *letters]
     return terms, result, [x for x in every if x not in result]
-
-
-def relabelled(array: Array, labels: Labels, wanted: Labels) -> Array:
-    """A view with an axis for each wanted label: a diagonal if it repeats, 1 if it is absent."""
-    extents: dict[Hashable, Value] = {}
-    steps = dict.fromkeys(wanted, array.layout.standing)
-    for label, extent, step in zip(labels, array.extents, array.layout.steps, strict=True):
-        require_equal(extents.setdefault(label, extent), extent, "a repeated label has two extents")
-        steps[label] = tuple(a + b for a, b in zip(steps[label], step, strict=True))
-    return array.view([extents.get(x, index(1)) for x in wanted], steps=list(steps.values()))
 
 
 def _contracted_to_two(
@@ -84,11 +73,11 @@ def _sum_of_products(terms: Sequence[Term], result: Labels, summed: Labels) -> A
     common = common_extents([array.extents for array in spread])
     spread = [stretched(array, common) for array in spread]
     stored = [every[axis] for axis in memory.memory_order(spread) if axis < len(result)]
-    terms = [
+    plain: list[Term] = [
         (permuted(array, [every.index(label) for label in own]), own)
         for array, own in zip(spread, (list(dict.fromkeys(x)) for _, x in terms), strict=True)
     ]
-    last = _contracted_to_two(terms, result, dict(zip(every, common, strict=True)))
+    last = _contracted_to_two(plain, result, dict(zip(every, common, strict=True)))
     found = contract(last, stored, "einsum")
     return relabelled(found, stored, result) if result else found
 

@@ -14,6 +14,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.operators import convert, reinterpret, where
 from stepwell_arith.types import F64, I32, I64, U64, kind_of, size_of
+from stepwell_numpy.bit_kernels import BIT_KERNELS
 
 Kernel = Callable[..., Any]
 
@@ -132,6 +133,7 @@ _ELEMENTARY = {
 
 KERNELS: dict[Any, Kernel] = {
     **_ELEMENTARY,
+    **BIT_KERNELS,
     **{ufunc: partial(_compare, predicate) for ufunc, predicate in _COMPARISONS.items()},
     np.add: _by_kind(arith.add, b=arith.or_),
     np.subtract: arith.sub,

@@ -196,7 +196,7 @@ def map_reduce(
     reduced: Sequence[Value],
     initial: Sequence[Value],
     step: Callable[[Point, Point, Sequence[Value]], Yields],
-    merge: Callable[..., Yields],
+    merge: Callable[..., Yields] | None,
     *epilogue: Any,
 ) -> Sequence[Value]:
     """The tensor builder of this name, which skips what a mask leaves out, if it can."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell_numpy import memory
+from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.joining import at_least, flat
 from stepwell_numpy.kernels import KERNELS
@@ -24,38 +25,44 @@ def running_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
     found = memory.dtype_from(attempt(ufunc.reduce, np.ones(1, array.dtype), dtype=given).dtype)
     if ufunc in (np.power, np.ldexp):  # each would check or convert its second operand
         refuse(f"a chain of np.{ufunc.__name__} is not supported", "write it as a loop")
+    if found.kind == "c" and ufunc not in (np.add, np.subtract, np.multiply):
+        refuse_complex(f"a chain of np.{ufunc.__name__}")
     return found
+
+
+def delivered(out: Any, result: Any) -> Any:
+    """The result, in `out` if that is given. Another dtype would change how it is computed."""
+    if out is None:
+        return result
+    source = as_array(result)
+    if not isinstance(out, Array) or out.dtype != source.dtype:
+        refuse(f"`out` must be an array of {source.dtype} here", "assign the result instead")
+    ensure(out.ndim == source.ndim, ValueError, "`out` has the wrong number of dimensions")
+    for ours, theirs in zip(source.extents, out.extents, strict=True):
+        require_equal(ours, theirs, "`out` has the wrong shape")
+    assign(out, source)
+    return out
 
 
 def accumulate(
     ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None
-) -> Array:
+) -> Any:
     source = as_array(array)
     if not source.ndim or axis is None or isinstance(axis, tuple):
         refuse("`accumulate` needs one axis of an array", "give the axis as an integer")
     axis = axis_of(axis, source.ndim)
-    if not (out is None or isinstance(out, Array)):
-        refuse("`out` must be an array here")
     wanted = running_dtype(ufunc, source, dtype)
-    if out is not None and out.dtype != wanted:
-        refuse(f"`out` must have the dtype {wanted} here", "assign the result instead")
     order = memory.memory_order([source])
     result = memory.create(source.extents, reading(source, wanted, source.extents), order)
     if axis in (stored := memory.stored_axes(source.extents, order)):
         tensor = scan(memory.version(result.base), stored.index(axis), KERNELS[ufunc])
         result = memory.adopt(tensor, source.extents, stored)
-    if out is None:
-        return result
-    ensure(out.ndim == result.ndim, ValueError, "`out` has the wrong number of dimensions")
-    for ours, theirs in zip(result.extents, out.extents, strict=True):
-        require_equal(ours, theirs, "`out` has the wrong size for the accumulation")
-    assign(out, result)
-    return out
+    return delivered(out, result)
 
 
 def cumulative(
     ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Array:
+) -> Any:
     if axis is None:
         return accumulate(ufunc, flat(a), 0, dtype, out)
     array = at_least(1, a)

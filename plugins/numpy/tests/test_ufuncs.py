@@ -59,7 +59,7 @@ def test_rounded_ufuncs(dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_zeros_keep_their_signs(dtype):
-    others = ("min", "max", "bitwise", "invert", "shift")  # a tie may go to either zero
+    others = ("min", "max", "bitwise", "invert", "shift", "ldexp", "gcd", "lcm")  # ties, and ints
     cases = [case for case in calls(dtype, False) if not any(name in case for name in others)]
     cases += ["x + 0", "x * 0", "0 - x", "x - x", "x * 1", "x**0.5", "x**1", "x**-1", "x.round(1)"]
     function, given = function_from("xy", f"return {', '.join(cases)}"), pairs(dtype, dtype)

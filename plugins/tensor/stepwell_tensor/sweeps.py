@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from stepwell import Value
 from stepwell.structure import branch
+from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import from_int, index, within
 from stepwell_affine.loops import for_range, reduce_over
 from stepwell_affine.ranges import MAX_EXTENT
@@ -30,7 +31,19 @@ def scan(source: Value, axis: int, combine: Callable[[Value, Value], Value]) -> 
 
         return for_range(1, extents[axis], step, carried)
 
-    return fold(extents[:axis], [source], along_axis)[0]
+    def along_row(outer: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        """The running value stays in a register."""
+
+        def step(k: Value, so_far: Value, last: Value) -> list[Value]:
+            value = combine(last, so_far[[*outer, k]])
+            return [update(so_far, [], lambda: (value, [*outer, k])), value]
+
+        def from_first(_: Value, row: Value) -> Value:
+            return for_range(1, extents[axis], step, [row, row[[*outer, index(0)]]])[0]
+
+        return for_range(0, minimum(extents[axis], 1), from_first, carried)
+
+    return fold(extents[:axis], [source], along_axis if extents[axis + 1 :] else along_row)[0]
 
 
 def compress(source: Value, mask: Value) -> Value:

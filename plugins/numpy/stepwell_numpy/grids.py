@@ -1,0 +1,74 @@
+"""`np.mgrid` and `np.ogrid`, which are subscripted instead of called."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell_arith import axioms as arith
+from stepwell_numpy import creation
+from stepwell_numpy.joining import stack
+from stepwell_numpy.operands import extents_of, promotable, stretched, unlisted
+from stepwell_numpy.operators import binary
+from stepwell_numpy.python_numbers import as_float
+from stepwell_numpy.scalars import number_of, to_int_checked
+from stepwell_numpy.shapes import new_extents, relabelled
+from stepwell_numpy.table import SUBSCRIPTS
+from stepwell_numpy.trace import attempt, refuse
+from stepwell_numpy.values import is_constant, python_type
+
+
+class _Line:
+    """One slice. An imaginary step is a number of points, of which the last is the stop."""
+
+    def __init__(self, key: Any) -> None:
+        if not isinstance(key, slice) or key.stop is None:
+            refuse("a grid takes slices that have a stop")
+        self.start, self.stop = 0 if key.start is None else key.start, key.stop
+        self.step = 1 if key.step is None else key.step
+        self.is_counted = issubclass(python_type(self.step), complex | np.complexfloating)
+        if self.is_counted and not is_constant(self.step):
+            refuse("the number of points in a grid must be a constant", "use np.linspace")
+        self.step = abs(self.step) if self.is_counted else self.step
+        self.numbers = [self.start, self.stop, self.step]
+        if any(extents_of(unlisted(number)) for number in self.numbers):
+            refuse("a grid between arrays is not supported")
+
+    def count(self) -> Any:
+        if self.is_counted:
+            return attempt(int, self.step)
+        span = binary(operator.sub, self.stop, self.start)
+        if python_type(span) is int and type(self.step) is int and self.step == 1:
+            return span
+        steps = binary(operator.truediv, span, self.step)
+        return number_of(to_int_checked(arith.ceil(as_float(steps))))
+
+    def points(self, dtype: Any) -> Any:
+        count, step = self.count(), self.step
+        if self.is_counted:
+            span = binary(operator.sub, self.stop, self.start)
+            step = 1 if count == 1 else binary(operator.truediv, span, float(count - 1))
+        scaled = binary(operator.mul, creation.arange(count, dtype=dtype), step)
+        return binary(operator.add, scaled, self.start)
+
+
+def _grid(is_sparse: bool, key: Any) -> Any:
+    lines = [_Line(part) for part in (key if isinstance(key, tuple) and key else [key])]
+    dtype = np.result_type(0, *(promotable(number) for line in lines for number in line.numbers))
+    if not isinstance(key, tuple):
+        return lines[0].points(dtype) if lines[0].is_counted else creation.arange(*lines[0].numbers)
+    if dtype.kind not in "if" or dtype.itemsize != 8:
+        refuse(f"a grid of {dtype} is not supported", "convert it afterwards")
+    axes = [relabelled(line.points(dtype), [n], range(len(lines))) for n, line in enumerate(lines)]
+    if is_sparse:
+        return tuple(axes)
+    extents = new_extents([line.count() for line in lines])
+    whole = [stretched(axis, extents) for axis in axes]
+    return creation.ascontiguousarray(stack(whole))
+
+
+SUBSCRIPTS[type(np.mgrid)] = partial(_grid, False)
+SUBSCRIPTS[type(np.ogrid)] = partial(_grid, True)
