@@ -10,8 +10,8 @@ from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, python_type
 
 _NAMES = """
-    abs all any bool complex dict enumerate float isinstance len list pow reversed slice sum tuple type
-    zip append extend get insert items keys pop reverse values
+    abs all any bool complex dict enumerate float isinstance len list pow reversed slice sum tuple
+    type zip append extend get insert items keys pop reverse values
     complex64 complex128 angle conj conjugate imag real iscomplexobj isrealobj isscalar item
     array asanyarray asarray ascontiguousarray astype copy empty empty_like eye fill full full_like
     identity ndarray ones ones_like tril triu zeros zeros_like
@@ -20,6 +20,8 @@ _NAMES = """
     where count_nonzero mean norm prod reduce std var
     dot inner matmul outer tensordot vdot
     exp log phase sqrt
+    argwhere at fftshift flatnonzero gradient ifftshift nonzero put_along_axis select take
+    take_along_axis
     argwhere at bincount flatnonzero nonzero put_along_axis select take take_along_axis
     array_split atleast_1d atleast_2d atleast_3d column_stack concatenate dsplit dstack hsplit
     hstack split stack vsplit vstack roll pad tile repeat meshgrid fliplr flipud rot90 copyto

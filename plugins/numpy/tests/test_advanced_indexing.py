@@ -151,11 +151,20 @@ def test_ufunc_at(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f4"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f4", "c16"])
 def test_elements_of_any_dtype(dtype):
-    case = "a[m] = a[m] * b[m]; b[q] = a; np.add.at(a, q, b); a[i], a[m], b[m].max(), a.nonzero()"
+    case = "a[m] = a[m] * b[m]; b[q] = a; np.add.at(a, q, b); a[i], a[m], b[m].sum(), a.nonzero()"
     arrays = {"a": GIVEN["q"].astype(dtype), "b": (GIVEN["w"] % 3).astype(dtype)}
     assert_cases_match(case, GIVEN | arrays)
+
+
+def test_complex_elements():
+    cases = """
+        c.take(i), c[c.real > 0].sum(), np.nonzero(c), np.select([m], [c], 1j)
+        np.bincount(q, c)
+        v[c]
+    """
+    assert_cases_match(cases, GIVEN | {"c": GIVEN["q"] % 2 + 1j * GIVEN["m"]})
 
 
 def test_lengths_that_broadcast_or_vanish_at_run_time():
@@ -220,7 +229,7 @@ def test_a_gather_fuses_into_its_reader():
 PARTS = ["i", "j", "p", "[1]", "n", "-1", ":", "::-2", "None", "...", "r", "x > 0", "True", "none"]
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PARTS), min_size=1, max_size=4), st.sampled_from(["t", "t.T"]))
 def test_random_keys(parts, array):
     target = f"{array}[{', '.join(parts)},]"

@@ -187,9 +187,9 @@ def test_shapes(mode):
 @pytest.mark.parametrize(
     "case",
     [
-        *["x[x > 0]", "x[[0, 1]]", "x[True]", "x.astype('f2')", "np.sqrt(x > 0)"],
-        *["np.linalg.inv(x)", "np.sort(x)", "x.ravel('F')", "x.sum(initial=1)"],
-        *["np.add(x, x, where=x > 0)", "np.subtract.reduce(x)"],
+        *["x.astype('f2')", "np.sqrt(x > 0)"],
+        *["np.linalg.inv(x)", "np.sort(x)", "x.ravel('F')"],
+        *["np.add(x, x, where=x > 0)"],
         *["np.array(['a'])", "x.astype(str)", "x.astype('>f8')"],
         *["np.full(3, None)", "np.full(3, None, float)", "np.array([10**30])"],
     ],
