@@ -102,7 +102,13 @@ def phases():
 
 def functions():
     listed = {id(function) for function in library.FUNCTIONS}
-    homes = {"`numpy`": np, "`numpy.linalg`": np.linalg, "`math`": math, "Built-in": builtins}
+    homes = {
+        "`numpy`": np,
+        "`numpy.linalg`": np.linalg,
+        "`numpy.fft`": np.fft,
+        "`math`": math,
+        "Built-in": builtins,
+    }
     groups = {
         title: [name for name, value in vars(module).items() if id(value) in listed]
         for title, module in homes.items()

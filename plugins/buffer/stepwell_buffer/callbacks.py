@@ -11,7 +11,7 @@ from stepwell import Effect, Op, Port, Type, axiom, require
 from stepwell.callbacks import CALLS_PYTHON, Callback, Loan
 from stepwell.ir import without_tokens
 from stepwell.structure import unwrap
-from stepwell_arith.types import is_scalar
+from stepwell_arith.types import is_scalar, kind_of
 from stepwell_buffer.arrays import usable
 from stepwell_buffer.axioms import ALLOCATES, BufferType, alloc
 from stepwell_buffer.shaped import ShapedType
@@ -22,8 +22,9 @@ def require_callback(
 ) -> Sequence[Type]:
     require(isinstance(name, str), "`callback` must be a string")
     for type in (*args, *results):
-        fits = is_scalar(type) or (isinstance(type, kind) and type.port is not None)
-        require(fits, f"Python takes and gives numbers and dense {kind.keyword}s, not {type}")
+        fits = kind_of(type) in "biuf" and is_scalar(type)
+        fits = fits or (isinstance(type, kind) and type.port is not None)
+        require(fits, f"Python takes and gives real numbers and dense {kind.keyword}s, not {type}")
     return results
 
 

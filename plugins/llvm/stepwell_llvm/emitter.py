@@ -65,7 +65,7 @@ def aggregate(values: Sequence[Value]) -> str:
 
 
 class Emitter:
-    """`failures` holds the error and message of each status, and `callbacks` each call to Python."""
+    """`failures` holds the error and message of each status, `callbacks` the calls to Python."""
 
     def __init__(self, module: Module, rules: Iterable[Rule], triple: str) -> None:
         self.module, self.triple = module, triple

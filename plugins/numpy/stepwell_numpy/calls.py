@@ -15,12 +15,13 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
-from stepwell_numpy import reductions, scans, scatters, ufuncs
+from stepwell_numpy import draws, reduction_calls, scans, scatters, ufuncs
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.control import over_options
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.library_calls import ALLOWED, refuse_if_dtype_varies
 from stepwell_numpy.operands import promotable
 from stepwell_numpy.operators import changing, owned
 from stepwell_numpy.scalars import constant_int
@@ -34,6 +35,7 @@ from stepwell_numpy.values import (
     Symbolic,
     is_constant,
     is_number,
+    is_random,
     python_type,
 )
 
@@ -56,9 +58,7 @@ _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "accumulate": scans.accumulate,
     "at": scatters.apply_at,
     "outer": ufuncs.outer,
-    "reduce": lambda ufunc, array, axis=0, dtype=None, *, keepdims=False: reductions.reduce(
-        ufunc, array, axis, dtype, keepdims=keepdims
-    ),
+    "reduce": reduction_calls.reduce_method,
 }
 
 
@@ -101,6 +101,8 @@ class Calls:
             return self._of_array(owner, name)
         if isinstance(owner, np.ufunc) and owner in KERNELS and name in _UFUNC_METHODS:
             return Method(name, _UFUNC_METHODS[name], owner)
+        if is_random(owner) and callable(getattr(kind, name, None)):
+            return Method(name, partial(draws.draw, name), owner)
         if isinstance(owner, ModuleType):
             found = self.captures.module_attribute(owner, name)
         elif kind in (list, dict) and name in _READING_METHODS + _CHANGING_METHODS:
@@ -179,6 +181,10 @@ class Calls:
         return self._call_unlisted(name, callee, args, kwargs)
 
     def _call_unlisted(self, name: str, callee: Any, args: Any, kwargs: Any) -> Any:
+        allowed = ALLOWED.get(callee) if type(callee).__hash__ is not None else None
+        if build := allowed or draws.builder_of(callee):
+            return over_options(partial(call_checked, name, build), args, kwargs)
+        refuse_if_dtype_varies(callee)
         if python_type(callee) is FunctionType and not _is_numpys(callee):
             return self.run_function(callee, args, kwargs)
         if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):

@@ -14,7 +14,7 @@ _NAMES = """
     type zip append extend get insert items keys pop reverse values
     complex64 complex128 angle conj conjugate imag real iscomplexobj isrealobj isscalar item
     array asanyarray asarray ascontiguousarray astype copy empty empty_like eye fill full full_like
-    identity ndarray ones ones_like tril triu zeros zeros_like
+    identity ndarray ones ones_like tri tril triu zeros zeros_like
     broadcast_to expand_dims flatten flip moveaxis ndim ravel reshape shape size squeeze swapaxes
     transpose permute_dims
     where count_nonzero mean norm prod reduce std var

@@ -10,6 +10,7 @@ import numpy as np
 from stepwell import Axiom, PluginError
 from stepwell_numpy import ufuncs
 from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.library_calls import Row
 
 Build = Callable[..., Any]
 
@@ -46,4 +47,4 @@ class FunctionTable(dict[Any, Build]):
                 raise PluginError(cause, hint="give a function of traced values instead")
             KERNELS[function] = build
             build = partial(ufuncs.apply, function)
-        self[function] = build
+        self[function] = build.of(function) if isinstance(build, Row) else build

@@ -26,7 +26,16 @@ from stepwell_numpy.operands import require_equal
 from stepwell_numpy.scalars import constant_flag, number_of, truth
 from stepwell_numpy.source import FunctionNode
 from stepwell_numpy.trace import attempt, ensure, fail, literal, refuse
-from stepwell_numpy.values import UNBOUND, Array, Choice, Scalar, Symbolic, is_constant, python_type
+from stepwell_numpy.values import (
+    UNBOUND,
+    Array,
+    Choice,
+    Scalar,
+    Symbolic,
+    is_constant,
+    is_random,
+    python_type,
+)
 
 Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
 _SHORT_GENERATOR = 32  # items up to which one is unrolled, so that they can be fused
@@ -367,6 +376,8 @@ def _is(a: Any, b: Any) -> Value:
 
 
 def _is_same_object(a: Any, b: Any) -> Any:
+    if a is not b and is_random(a) and is_random(b):
+        refuse("whether two random generators are the same object cannot be compiled")
     if (
         a is b
         or python_type(a) is not python_type(b)

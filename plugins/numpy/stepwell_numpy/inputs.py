@@ -15,13 +15,13 @@ from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_arith.complexes import parts
 from stepwell_arith.operators import reinterpret
-from stepwell_arith.types import I32, I64, kind_of, size_of
+from stepwell_arith.types import NumberType, kind_of
 from stepwell_numpy.captures import Place
 from stepwell_numpy.constants import require_plain
 from stepwell_numpy.scalars import as_scalar
-from stepwell_numpy.signature import ArrayKind, Signature, Span
+from stepwell_numpy.signature import Addressed, ArrayKind, Signature, Span
 from stepwell_numpy.trace import Restart, Trace
-from stepwell_numpy.values import Array, Base, Layout, Scalar, Source, element_type, whole
+from stepwell_numpy.values import Array, Base, Layout, Scalar, Source, Stream, element_type, whole
 from stepwell_tensor.axioms import TensorType, dim
 
 Key = tuple[int, int | None]
@@ -112,6 +112,8 @@ class Inputs:
                     n if self._is_constant((position, axis)) else None for axis, n in shape
                 )
                 params.append(ArrayParam(argument.dtype, known, kind.order, position in written))
+            elif isinstance(kind, Addressed):
+                params.append(ScalarParam(int))
             else:
                 params.append(ScalarParam(kind) if isinstance(kind, type) else FixedParam(argument))
         return params
@@ -154,6 +156,8 @@ class Inputs:
             elif isinstance(kind, type):
                 value = self._value((position, None), self._params[position])
                 self.traced[feed] = as_scalar(Scalar(kind, value), fold=True)
+            elif isinstance(kind, Addressed):
+                self.traced[feed] = Stream(Scalar(int, self._params[position]), kind.type)
             else:
                 require_plain(self.leaves[feed])
 
@@ -223,5 +227,5 @@ def _identical(a: Value, b: Value) -> Value:
         real, imag = map(_identical, parts(a), parts(b))
         return real & imag
     if kind_of(a.type) == "f":
-        a, b = (reinterpret(x, I64 if size_of(x.type) == 8 else I32) for x in (a, b))
+        a, b = (reinterpret(x, NumberType("i", x.type.bits)) for x in (a, b))
     return a.eq(b)

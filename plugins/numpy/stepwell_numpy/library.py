@@ -2,20 +2,24 @@
 
 from stepwell_numpy import (  # noqa: F401
     borders,
-    convolution,
     complex_functions,
+    convolution,
     creation,
     diagonals,
     differences,
     einsum,
+    formulas,
     grids,
     joining,
+    library_rows,
+    norms,
     picking,
     products,
     python_builtins,
     reductions,
     repeating,
     scans,
+    summaries,
     variance,
 )
 from stepwell_numpy.table import FUNCTIONS as FUNCTIONS

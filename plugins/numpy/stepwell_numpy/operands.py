@@ -29,9 +29,10 @@ from stepwell_numpy.scalars import (
 from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import Array, DType, Scalar, is_number, python_type
 from stepwell_tensor import builders
+from stepwell_tensor.axioms import TensorType, literal
 
 MAX_LISTED = 4096
-"""Elements in a list that is used as an array. Each is a store in the compiled code."""
+"""Elements in a list that is used as an array. Unless all are constants, each is a store."""
 
 
 def is_listed(given: Any) -> bool:
@@ -76,6 +77,11 @@ def as_array(given: Any, dtype: DType | None = None) -> Array:
         element = as_element(given, dtype)
         return memory.create([], lambda _: element)
     extents, items = _nested(given, ())
+    if items and dtype.kind != "c" and all(is_number(item) for _, item in items):
+        data = tuple(as_element(item, dtype, is_stored=True).constant for _, item in items)
+        axes = memory.stored_axes(extents, None)
+        type = TensorType(memory.type_of(dtype), tuple(extents[axis].constant for axis in axes))
+        return memory.adopt(literal(data=data, type=type), extents, axes)
     result = allocate(extents, dtype)
     for position, item in items:
         rest = len(position)

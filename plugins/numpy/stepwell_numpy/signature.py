@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from stepwell_numpy.scalars import within_64_bits
-from stepwell_numpy.values import is_number
+from stepwell_numpy.values import is_number, is_random
 
 NDArray = np.ndarray[Any, Any]
 Groups = tuple[tuple[int, ...], ...]
@@ -35,6 +35,12 @@ class ArrayKind(NamedTuple):
     writeable: bool
     needs_copy: bool
     overlaps_itself: bool
+
+
+class Addressed(NamedTuple):
+    """An object that is passed by its address, so that another of its type needs no compile."""
+
+    type: type
 
 
 def _order_of(array: NDArray) -> tuple[int, ...]:
@@ -76,6 +82,8 @@ def kind_of(leaf: Any) -> Any:
         return _array_kind(leaf)
     if is_number(leaf) and within_64_bits(leaf):
         return type(leaf)
+    if is_random(leaf):
+        return Addressed(type(leaf))
     if isinstance(leaf, MethodType):  # a new object each time that it is looked up
         return MethodType, id(leaf.__func__), id(leaf.__self__)
     if type(leaf) is slice and all(isinstance(end, _BY_VALUE) for end in _ends(leaf)):
@@ -158,7 +166,7 @@ class Signature(NamedTuple):
             elif isinstance(kind := self.kinds[feed], ArrayKind):
                 arguments.append(_dense(np.asarray(leaves[feed]), kind))
             else:
-                arguments.append(leaves[feed])
+                arguments.append(id(leaves[feed]) if isinstance(kind, Addressed) else leaves[feed])
         return arguments
 
 

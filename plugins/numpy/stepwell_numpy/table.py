@@ -35,7 +35,8 @@ _signature = functools.cache(inspect.signature)
 
 def call_checked(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call what stands for a function. Arguments that it does not list are refused."""
-    require_support(name, args, kwargs)
+    if not getattr(build, "takes_complex", False):
+        require_support(name, args, kwargs)
     try:
         _signature(build).bind(*args, **kwargs)
     except TypeError as error:

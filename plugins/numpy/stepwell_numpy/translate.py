@@ -89,10 +89,10 @@ class Translator:
         written = self._written_leaves(inputs, trace.written)
         self._require_separate(inputs, written)
         attrs = {"distinct": True} | ({"fastmath": True} if self.fastmath else {})
-        params, guards = tuple(inputs.params(trace.written)), tuple(captures.guards)
+        takes, guards = tuple(inputs.params(trace.written)), tuple(captures.guards)
         return Translation(
             Module((Function(self.function.__name__, body, attrs),)),
-            Convention(params, export.result, guards, trace.errors, trace.callbacks),
+            Convention(takes, export.result, guards, trace.errors, trace.callbacks),
             inputs.signature,
             export.finish,
             captures.snapshots,

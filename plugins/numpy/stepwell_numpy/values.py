@@ -54,6 +54,25 @@ class Choice(Symbolic):
     options: tuple[Any, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Stream(Symbolic):
+    """A random generator. `handle` is an argument's address, or else an array of its state."""
+
+    handle: Any
+    stands_for: type
+
+    @property
+    def parts(self) -> Any:  # type: ignore[override]
+        return [self.handle]
+
+
+def is_random(value: Any, *names: str) -> bool:
+    """Whether it is a `Generator` or a `RandomState`. This does not load `np.random`."""
+    kind = value.stands_for if isinstance(value, Stream) else type(value)
+    is_named = kind.__name__ in (names or ("Generator", "RandomState"))
+    return is_named and kind.__module__.startswith("numpy.random")
+
+
 UNBOUND = object()
 IRRELEVANT = object()
 """Stands for a value on a path where nothing will look at it."""
@@ -134,6 +153,10 @@ class Array(Symbolic):
     @property
     def dtype(self) -> DType:
         return dtype_of(self.base.type.element)
+
+    @property
+    def shape(self) -> tuple[Value, ...]:
+        return self.extents
 
     @property
     def ndim(self) -> int:

@@ -1,0 +1,167 @@
+"""Random numbers: each draw is a library call, made in program order and never while compiling."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from stepwell_numpy.indexing import assign
+from stepwell_numpy.library_calls import Row, shape_of
+from stepwell_numpy.operands import axis_of, common_extents, is_listed
+from stepwell_numpy.scalars import as_index, is_integer
+from stepwell_numpy.trace import refuse
+from stepwell_numpy.values import Array, Stream, is_random, python_type
+
+_ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel hypergeometric
+    integers laplace logistic lognormal logseries negative_binomial noncentral_chisquare
+    noncentral_f normal pareto poisson power randint random random_sample rayleigh standard_cauchy
+    standard_exponential standard_gamma standard_normal standard_t triangular uniform vonmises wald
+    weibull zipf"""
+_OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
+_WORD = 2**64
+
+
+def _size(size: Any) -> tuple[Any, ...]:
+    return () if size is None else tuple(map(as_index, size if is_listed(size) else [size]))
+
+
+def _elementwise(given: dict[str, Any]) -> Any:
+    if given.get("size") is not None:
+        return _size(given["size"])
+    parameters = [x for name, x in given.items() if name not in _OPTIONS and x is not None]
+    return tuple(common_extents([shape_of(x) for x in parameters]))
+
+
+def _choice(given: dict[str, Any]) -> Any:
+    shape = shape_of(given["a"]) or (None,)
+    axis = axis_of(given.get("axis", 0), len(shape))
+    return (*shape[:axis], *_size(given.get("size")), *shape[axis + 1 :])
+
+
+def _vectors(parameter: str) -> Callable[[dict[str, Any]], Any]:
+    return lambda given: (*_size(given.get("size")), *shape_of(given[parameter]))
+
+
+_SHAPES: dict[str, Callable[[dict[str, Any]], Any]] = {
+    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys(("rand", "randn"), lambda given: _size(given.get("args"))),
+    **dict.fromkeys(("permuted", "shuffle"), lambda given: shape_of(given["x"])),
+    "permutation": lambda given: shape_of(given["x"]) or (_size(given["x"]) or (None,)),
+    "choice": _choice,
+    "multivariate_normal": _vectors("mean"),
+    "dirichlet": _vectors("alpha"),
+    "multinomial": lambda given: None,
+}
+_USUAL_SAMPLES = {"size": 2, "args": 2, "high": 2, "left": 0, "right": 2, "pvals": 0, "x": 2}
+_SAMPLES: dict[str, dict[str, Any]] = {
+    "choice": {"a": 2, "p": 0.5, "size": 1},
+    "zipf": {"a": 2},
+    "logseries": {"p": 0.5},
+    "multivariate_normal": {"cov": None},
+}
+
+
+def draw(name: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of a `Generator` or a `RandomState`."""
+    kind = python_type(source)
+    if name not in _SHAPES or not hasattr(kind, name):
+        refuse(f"{kind.__name__}.{name} is not supported")
+    method, spare = getattr(kind, name), _spare(kind)
+    signature = inspect.signature(method)
+    samples = {p: 1 for p in signature.parameters if p not in ("axis", *_OPTIONS)}
+    samples |= _USUAL_SAMPLES | _SAMPLES.get(name, {})
+    samples = {p: n for p, n in samples.items() if not _is_flag(signature.parameters.get(p))}
+    handle = source.handle if isinstance(source, Stream) else source
+    is_local = isinstance(handle, Array)
+
+    def shapes(*args: Any, **kwargs: Any) -> Any:
+        shape = _SHAPES[name](signature.bind(*args, **kwargs).arguments)
+        return [shape, handle.extents] if is_local else shape
+
+    shapes.__signature__ = signature  # type: ignore[attr-defined]
+    function = functools.partial(_shuffled, method) if name == "shuffle" else method
+    if is_local:
+        function, spare = functools.partial(_from_state, function), _state_of(spare)
+    elif isinstance(source, Stream):
+        function, spare = functools.partial(_at_address, function), id(spare)
+    row = Row(shapes, {**samples, "self": spare}, sees_traced=True)
+    result = row.of(function, f"numpy.random.{kind.__name__}.{name}")(handle, *args, **kwargs)
+    if is_local:
+        result, state = result
+        assign(handle, state)
+    if name != "shuffle":
+        return result
+    if not isinstance(target := args[0] if args else kwargs["x"], Array):
+        refuse("only an array can be shuffled")
+    return assign(target, result)
+
+
+def _is_flag(parameter: inspect.Parameter | None) -> bool:
+    return parameter is not None and type(parameter.default) is bool
+
+
+@functools.cache
+def _spare(kind: type) -> Any:
+    """What is drawn from while compiling."""
+    return np.random.default_rng(0) if kind is np.random.Generator else kind(0)
+
+
+def _shuffled(shuffle: Any, source: Any, /, x: Any, *args: Any, **kwargs: Any) -> Any:
+    shuffle(source, copy := np.array(x), *args, **kwargs)
+    return copy
+
+
+def _at_address(method: Any, address: int, /, *args: Any, **kwargs: Any) -> Any:
+    """An argument of the compiled function, which its caller keeps alive."""
+    return method(ctypes.cast(address, ctypes.py_object).value, *args, **kwargs)
+
+
+def default_rng(seed: Any = None) -> Any:
+    """A generator that the function makes is an array that holds its state."""
+    if isinstance(seed, Stream) or is_random(seed, "Generator"):
+        return seed
+    if not (seed is None or is_integer(seed) or is_listed(seed) or isinstance(seed, Array)):
+        refuse("this seed is not supported", "use an integer")
+    row = Row(lambda seed: _state_of(_spare(np.random.Generator)).shape)
+    seeded = row.of(lambda seed: _state_of(np.random.default_rng(seed)), "numpy.random.default_rng")
+    return Stream(seeded(seed), np.random.Generator)
+
+
+def _state_of(generator: Any) -> Any:
+    found = generator.bit_generator.state
+    halves = [half for name in ("state", "inc") for half in divmod(found["state"][name], _WORD)]
+    return np.array([*halves, found["has_uint32"], found["uinteger"]], np.uint64)
+
+
+def _from_state(method: Any, words: Any, /, *args: Any, **kwargs: Any) -> Any:
+    high, low, step_high, step_low, has_half, half = words.tolist()
+    bits = np.random.PCG64(0)
+    bits.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": high * _WORD + low, "inc": step_high * _WORD + step_low},
+        "has_uint32": has_half,
+        "uinteger": half,
+    }
+    generator = np.random.Generator(bits)
+    return method(generator, *args, **kwargs), _state_of(generator)
+
+
+def reseed(seed: Any = None) -> None:
+    row = Row(samples={"state": _spare(np.random.RandomState)})
+    row.of(lambda state, seed: state.seed(seed), "numpy.random.seed")(np.random, seed)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"default_rng": default_rng, "seed": reseed}
+
+
+def builder_of(callee: Any) -> Callable[..., Any] | None:
+    """For functions and bound methods. They are not in the table, as `np.random` loads slowly."""
+    if is_random(source := getattr(callee, "__self__", None)):
+        return functools.partial(draw, callee.__name__, source)
+    build = _FUNCTIONS.get(name := str(getattr(callee, "__name__", "")))
+    return build if build and callee is getattr(np.random, name) else None
