@@ -63,6 +63,8 @@ def _roles(kernel: Kernel) -> _Roles | None:
 def match(kernel: Kernel) -> str | None:
     if reason := why_not_separable(kernel) or expand_map.match(kernel):
         return reason
+    if kernel.op.attrs.get("vector", 0) is None:
+        return "it needs an axis in lanes"
     parts = Separated(kernel)
     if len(parts.loops) != 1 or any(op.regions for op in step_of(parts.op).ops):
         return "the reduction must be one plain loop"

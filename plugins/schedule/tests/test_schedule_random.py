@@ -1,7 +1,7 @@
 """Whatever decisions are legal, a kernel gives the same result."""
 
 import numpy as np
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from stepwell import Compiler, IRError, Settings, Target, testing
@@ -108,6 +108,14 @@ def small_integers(shape, element, seed):
     is_static=st.booleans(),
     decisions=DECISIONS,
     target=st.sampled_from(TARGETS),
+)
+@example(
+    body="least",
+    extents=(9, 17, 9),
+    element=F32,
+    is_static=False,
+    decisions={"vector": None},
+    target=TARGETS[0],
 )
 def test_any_legal_decisions_give_one_result(body, extents, element, is_static, decisions, target):
     n, k, m = extents
