@@ -5,15 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stepwell import BOOL, Axiom, Interface, Op, Replacement, Type, Value, axiom, require
+from stepwell.builder import as_values
 from stepwell.structure import const
 from stepwell_arith.types import (
     C64,
     C128,
+    F16,
     F32,
     F64,
     VectorType,
@@ -81,6 +84,22 @@ def fold_constants(op: Op) -> Replacement:
     return constant(lane.item(), op.result.type)
 
 
+def in_f32(build: Callable[..., Any], *operands: Value) -> list[Value]:
+    """What `build` gives for f16 operands that are widened, rounded back to f16."""
+
+    def changed(x: Value, source: Type, target: Type) -> Value:
+        return cast(x, type=with_element(x.type, target)) if element_of(x.type) is source else x
+
+    results = as_values(build(*(changed(x, F16, F32) for x in operands)))
+    return [changed(result, F32, F16) for result in results]
+
+
+def compute_halves_in_f32(op: Op) -> Replacement:
+    if element_of(op.operands[0].type) is not F16 or "type" in op.attrs:
+        return None
+    return in_f32(partial(op.axiom, **op.attrs), *op.operands)
+
+
 def lanewise(
     name: str, semantics: Callable[..., Any], cost: float = 1, **properties: Any
 ) -> Callable[[Callable[..., Any]], Axiom]:
@@ -89,6 +108,7 @@ def lanewise(
     def define(type_rule: Callable[..., Any]) -> Axiom:
         made = Axiom(name, type_rule, semantics=semantics, total=True, **properties)
         made.normalizer(fold_constants)
+        made.normalizer(compute_halves_in_f32)
         LANEWISE.implement(made)(cost)
         return made
 

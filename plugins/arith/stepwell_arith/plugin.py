@@ -3,12 +3,12 @@ from stepwell_arith import axioms, complexes, vectors
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.elementary import routines  # noqa: F401  (they register on import)
 from stepwell_arith.expand_math import EXPAND_MATH
-from stepwell_arith.types import COMPLEXES, NUMBERS, VectorType
+from stepwell_arith.types import STORED, VectorType
 
 
 @hookimpl
 def stepwell_types() -> list[Type | type[Type]]:
-    return [*NUMBERS, *COMPLEXES, VectorType]
+    return [*STORED, VectorType]
 
 
 @hookimpl

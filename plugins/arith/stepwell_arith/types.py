@@ -68,9 +68,11 @@ I8, I16, I32, I64 = (NumberType("i", bits) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (NumberType("u", bits) for bits in (8, 16, 32, 64))
 F32, F64 = NumberType("f", 32), NumberType("f", 64)
 NUMBERS = (I8, I16, I32, I64, U8, U16, U32, U64, F32, F64)
-C64, C128 = COMPLEXES = NumberType("c", 64), NumberType("c", 128)
-_BY_DTYPE: dict[np.dtype[Any], Type] = {np.dtype(bool): BOOL}
-_BY_DTYPE.update({type.dtype: type for type in NUMBERS + COMPLEXES})
+F16 = NumberType("f", 16)
+"""For storage: ops on it compute in f32 and round."""
+C64, C128 = NumberType("c", 64), NumberType("c", 128)
+STORED = (*NUMBERS, F16, C64, C128)
+_BY_DTYPE: dict[np.dtype[Any], Type] = {np.dtype(bool): BOOL} | {t.dtype: t for t in STORED}
 
 
 def is_scalar(type: Any) -> bool:

@@ -13,7 +13,8 @@ import numpy as np
 from stepwell_arith import axioms as arith
 from stepwell_arith.complexes import parts
 from stepwell_numpy import complex_kernels as kernels
-from stepwell_numpy import creation, memory, ufuncs
+from stepwell_numpy import creation, ufuncs
+from stepwell_numpy.complex_parts import part_of
 from stepwell_numpy.operands import dtype_of, elementwise, is_dense, unlisted
 from stepwell_numpy.python_builtins import folding, single
 from stepwell_numpy.python_complex import as_complex
@@ -37,10 +38,7 @@ def _part(number: int, val: Any) -> Any:
         return number_of(part) if kind in PYTHON_NUMBERS else scalar_of(part)
     if not _is_complex(given):
         return _zero_part(given) if number else given
-    read = memory.reader(given)
-    order = memory.memory_order([given])
-    part_array = memory.create(given.extents, lambda at: parts(read(at))[number], order)
-    return replace(memory.linked(part_array, given), writeable=given.writeable)
+    return part_of(given, number)
 
 
 def _zero_part(array: Array) -> Array:

@@ -41,7 +41,8 @@ is_infinite = _on_each_part(np.isinf, arith.or_)
 
 
 def is_zero(z: Value) -> Value:
-    return equal(z, arith.constant(0, z.type))
+    x, y = parts(z)
+    return x.eq(0.0) & y.eq(0.0)
 
 
 def _ordered(strict: str, predicate: str, z: Value, w: Value) -> Value:
@@ -187,13 +188,6 @@ def _power(z: Value, w: Value) -> Value:
     result = where(is_whole_exponent(w, LONGEST_PRODUCT), multiplied, exp(w * log(z)))
     at_zero = where(count > 0.0, arith.constant(0, z.type), complex(math.nan, math.nan))
     return where(is_zero(w), one, where(is_zero(z), at_zero, result))
-
-
-def shortcut_for(exponent: Any) -> np.ufunc | None:
-    """What NumPy's `**` calls for a complex array and this Python number, if not `power`."""
-    if type(exponent) is int and exponent == -1:
-        return np.reciprocal
-    return np.sqrt if type(exponent) is float and exponent == 0.5 else None
 
 
 COMPLEX_KERNELS: dict[np.ufunc, Kernel] = {

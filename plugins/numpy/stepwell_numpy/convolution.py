@@ -12,6 +12,7 @@ from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import reduce_over
 from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert
 from stepwell_numpy import creation, memory, ufuncs
 from stepwell_numpy.indexing import assign, window
 from stepwell_numpy.joining import along, at_least, stack
@@ -30,7 +31,7 @@ _MODES = ("valid", "same", "full")
 
 def _partial_sums(target: Array, signal: Array, taps: Array, first: Value) -> None:
     """Store the convolution from its element `first` on, with only the terms that exist."""
-    dtype, (length,), (count,) = target.dtype, signal.extents, taps.extents
+    dtype, (length,), (count,) = memory.summed_in(target.dtype), signal.extents, taps.extents
     sample, weight = (reading(x, dtype, x.extents) for x in (signal, taps))
     add, zero = KERNELS[np.add], arith.constant(0, memory.type_of(dtype))
 
@@ -41,7 +42,8 @@ def _partial_sums(target: Array, signal: Array, taps: Array, first: Value) -> No
         def step(j: Value, total: Value) -> Any:
             return add(total, KERNELS[np.multiply](sample([k - low - j]), weight([low + j])))
 
-        return reduce_over([maximum(high - low, 0)], [zero], step, add)[0]
+        (total,) = reduce_over([maximum(high - low, 0)], [zero], step, add)
+        return convert(total, memory.type_of(target.dtype))
 
     memory.store(target, element)
 

@@ -31,6 +31,11 @@ def type_of(dtype: DType) -> Any:
     return found
 
 
+def summed_in(dtype: DType) -> DType:
+    """NumPy keeps a sum of float16 in float32, and rounds only the result."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
 def version(base: Base) -> Value:
     trace = current()
     if base.is_stale:

@@ -11,6 +11,7 @@ import numpy as np
 
 from stepwell import Value, active
 from stepwell_numpy import (
+    complex_parts,
     indexing,
     products,
     python_complex,
@@ -19,7 +20,6 @@ from stepwell_numpy import (
     selections,
     ufuncs,
 )
-from stepwell_numpy.complex_kernels import shortcut_for
 from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.constants import computed, overrides
 from stepwell_numpy.control import either, on_each_option, over_options
@@ -77,6 +77,8 @@ UNARY: dict[Action, np.ufunc] = {
     operator.invert: np.invert,
     operator.abs: np.absolute,
 }
+_SHORT_POWERS: dict[Any, np.ufunc] = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+"""What `**` calls for these exponents. It shows for float16 and complex arrays."""
 
 
 def binary(action: Action, a: Any, b: Any, in_place: bool = False) -> Any:
@@ -118,9 +120,11 @@ def _on_arrays(action: Action, a: Any, b: Any, out: Array | None) -> Any:
         b = constant_int(b, "the exponent of an array of bools")
     if action is operator.pow and isinstance(a, Array) and type(b) is int and b == 2:
         return ufuncs.apply(np.square, a, out=out)  # as NumPy does, which shows for bools
-    is_complex_power = action is operator.pow and isinstance(a, Array) and a.dtype.kind == "c"
-    if is_complex_power and (shortcut := shortcut_for(b)):
-        return ufuncs.apply(shortcut, a, out=out)
+    is_array_power = action is operator.pow and isinstance(a, Array)
+    if is_array_power and a.dtype.char in "eFD" and type(b) in (int, float):
+        shortcut = _SHORT_POWERS.get((type(b), b))
+        if shortcut:
+            return ufuncs.apply(shortcut, a, out=out)
     return ufuncs.apply(BINARY.get(action) or COMPARISONS[action], a, b, out=out)
 
 
@@ -259,7 +263,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 def _set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Array):
-        (scatters if selections.is_advanced(key) else indexing).set_item(container, key, value)
+        (scatters if selections.is_advanced(key) else complex_parts).set_item(container, key, value)
     elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
         fail(
             TypeError,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from stepwell import Value
 from stepwell_affine.axioms import index
 from stepwell_arith import axioms as arith
+from stepwell_arith.operators import convert
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.masks import map_reduce
@@ -42,6 +44,8 @@ def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str
             require_equal(extents.setdefault(label, extent), extent, mismatch)
     kept = [label for label in result if extents[label].constant != 1]
     summed = [label for label in extents if label not in result and extents[label].constant != 1]
+    finish = partial(convert, element=memory.type_of(dtype))
+    dtype = memory.summed_in(dtype)
     readers = [(reading(array, dtype, array.extents), labels) for array, labels in operands]
     add = KERNELS[np.add]
 
@@ -56,7 +60,7 @@ def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str
 
     zero = arith.constant(0, memory.type_of(dtype))
     grid, span, shape = ([extents[x] for x in labels] for labels in (kept, summed, result))
-    (total,) = map_reduce(grid, span, [zero], step, add)
+    (total,) = map_reduce(grid, span, [zero], step, add, finish)
     if kept:
         return memory.adopt(total, shape, [list(result).index(label) for label in kept])
     return memory.create(shape, lambda _: total) if result else scalar_of(total)

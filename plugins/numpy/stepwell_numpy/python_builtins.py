@@ -15,7 +15,7 @@ import numpy as np
 from stepwell import BOOL, Value
 from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
-from stepwell_arith.types import COMPLEXES, F64, NUMBERS
+from stepwell_arith.types import F64, STORED
 from stepwell_numpy import creation, operators, ufuncs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
@@ -97,7 +97,7 @@ for _kind in {
     np.bool_,
     np.longlong,
     np.ulonglong,
-    *(type.dtype.type for type in NUMBERS + COMPLEXES),
+    *(type.dtype.type for type in STORED),
 }:
     implements(_kind)(partial(lambda kind, x=0: _to_scalar_type(kind, x), _kind))
 

@@ -49,7 +49,8 @@ def binary(action: Callable[..., Any], a: Any, b: Any) -> Any:
 
 def _equal(a: Any, b: Any) -> Value:
     if int not in (python_type(a), python_type(b)):
-        return kernels.equal(as_complex(a), as_complex(b))
+        same: Value = kernels.equal(as_complex(a), as_complex(b))
+        return same
     whole, other = (a, b) if python_type(a) is int else (b, a)  # which compares exactly
     x, y = parts(as_complex(other))
     return truth(real_binary(operator.eq, whole, number_of(x))) & y.eq(0.0)

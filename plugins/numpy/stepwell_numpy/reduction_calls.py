@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from stepwell import Value
 from stepwell_arith.axioms import select
+from stepwell_arith.operators import convert
 from stepwell_numpy import creation, memory, reductions, ufuncs
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.memory import Point
@@ -73,7 +75,11 @@ def reduce(
     if extents_of(unlisted(initial)):
         refuse("`initial` must be a number")
     reduction, first = Reduction(array, axis, keepdims), as_element(initial, wanted, is_stored=True)
-    found = reduction.fold(ufunc, reduction.reading(wanted), wanted, partial(KERNELS[ufunc], first))
+
+    def with_first(total: Value) -> Any:
+        return KERNELS[ufunc](convert(first, total.type), total)
+
+    found = reduction.fold(ufunc, reduction.reading(wanted), wanted, with_first)
     return delivered(out, found)
 
 

@@ -33,7 +33,7 @@ from stepwell_numpy.scalars import constant_flag, scalar_of
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, current, ensure, refuse
-from stepwell_numpy.values import Array, DType, is_constant
+from stepwell_numpy.values import Array, DType
 
 Step = Callable[[Point, Sequence[Value]], Yields]
 
@@ -52,11 +52,16 @@ class Reduction:
         if not current().assumes(1, self.count):
             ensure(self.count > 0, ValueError, message)
 
+    def require_start(self, ufunc: np.ufunc) -> None:
+        if ufunc.identity is None:
+            name = ufunc.__name__
+            self.require_elements(f"zero-size array to reduction operation {name} with no identity")
+
     def run(
         self,
         initial: Sequence[Value],
         step: Step,
-        merge: Callable[..., Yields],
+        merge: Callable[..., Yields] | None,
         epilogue: Callable[..., Yields] = lambda first, *_: first,
         is_c_ordered: bool = False,
     ) -> list[Any]:
@@ -95,27 +100,39 @@ class Reduction:
         dtype: DType,
         epilogue: Callable[[Value], Value] = lambda total: total,
     ) -> Any:
+        if (wide := memory.summed_in(dtype)) != dtype:
+            return self.fold(
+                ufunc,
+                lambda point: convert(read(point), memory.type_of(wide)),
+                wide,
+                lambda total: convert(epilogue(total), memory.type_of(dtype)),
+            )
         is_sum = ufunc is np.add and dtype.kind in "fc"
         combine = arith.accumulate if is_sum else KERNELS[ufunc]
 
         def step(point: Point, so_far: Sequence[Value]) -> Yields:
             return combine(*so_far, read(point))
 
-        return self.run([_identity(ufunc, dtype)], step, KERNELS[ufunc], epilogue)[0]
+        return self.run([identity(ufunc, dtype)], step, KERNELS[ufunc], epilogue)[0]
 
     def reading(self, dtype: DType) -> Reader:
         return reading(self.array, dtype, self.array.extents)
 
 
-def _identity(ufunc: np.ufunc, dtype: DType) -> Value:
+def identity(ufunc: np.ufunc, dtype: DType) -> Value:
     if ufunc.identity is not None:
         return arith.constant(ufunc.identity, memory.type_of(dtype))
+    if dtype.kind == "c":
+        refuse_complex(f"np.{ufunc.__name__}.reduce")
+    if dtype.kind == "f" and ufunc in (np.fmin, np.fmax):
+        return arith.constant(np.nan, memory.type_of(dtype))
     ends = {"b": (0, 1), "f": (-np.inf, np.inf)}.get(dtype.kind) or memory.type_of(dtype).limits
-    return arith.constant(ends[ufunc is np.minimum], memory.type_of(dtype))
+    return arith.constant(ends[ufunc in (np.minimum, np.fmin)], memory.type_of(dtype))
 
 
 REDUCIBLE = (
-    *(np.add, np.multiply, np.minimum, np.maximum),
+    *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
+    *(np.hypot, np.logaddexp, np.logaddexp2, np.gcd),
     *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 )
 
@@ -129,28 +146,10 @@ def _result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DTy
 def reduce(
     ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 ) -> Any:
-    if ufunc not in REDUCIBLE:
-        refuse(f"np.{ufunc.__name__}.reduce is not supported", "write it as a loop")
     reduction = Reduction(a, axis, keepdims)
     wanted = _result_dtype(ufunc.reduce, reduction.array, dtype)
-    if ufunc.identity is None:
-        if wanted.kind == "c":
-            refuse_complex(f"np.{ufunc.__name__}.reduce")
-        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-        reduction.require_elements(message)
+    reduction.require_start(ufunc)
     return reduction.fold(ufunc, reduction.reading(wanted), wanted)
-
-
-def _without_dtype(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda a, axis=None, *, keepdims=False: reduce(ufunc, a, axis, keepdims=keepdims)
-
-
-implements(np.sum, method="sum")(partial(reduce, np.add))
-implements(np.prod, method="prod")(partial(reduce, np.multiply))
-implements(np.min, np.amin, method="min")(_without_dtype(np.minimum))
-implements(np.max, np.amax, method="max")(_without_dtype(np.maximum))
-implements(np.any, method="any")(_without_dtype(np.logical_or))
-implements(np.all, method="all")(_without_dtype(np.logical_and))
 
 
 @implements(np.count_nonzero)
@@ -169,7 +168,6 @@ def float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType
     return wanted
 
 
-@implements(np.mean, method="mean")
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     reduction = Reduction(a, axis, keepdims)
     if axis is not None:
@@ -179,7 +177,7 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) 
     return reduction.fold(np.add, reduction.reading(wanted), wanted, finish)
 
 
-def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     """The first NaN wins, or else the first of the best."""
     array = as_array(a)
     reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
@@ -201,27 +199,9 @@ def _place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: An
             return merge(at, best, here, x)
         return [where(beats(x, best), here, at), where(beats(x, best), x, best)]
 
-    initial = [arith.constant(0, I64), _identity(ufunc, array.dtype)]
+    initial = [arith.constant(0, I64), identity(ufunc, array.dtype)]
     return reduction.run(initial, step, merge, is_c_ordered=True)[0]
 
 
-implements(np.argmin, method="argmin")(partial(_place_of_extreme, np.minimum))
-implements(np.argmax, method="argmax")(partial(_place_of_extreme, np.maximum))
-
-
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = ufuncs.apply(np.absolute, x) if as_array(x).dtype.kind == "c" else x
-    reduction = Reduction(x, axis, keepdims)
-    array, rank = reduction.array, len(reduction.axes)
-    dtype = array.dtype if array.dtype.kind == "f" else np.dtype(float)
-    if ord is not None or axis is not None:
-        ensure(rank in (1, 2), ValueError, "Improper number of dimensions to norm.")
-    read = reduction.reading(dtype)
-    if ord is None or (is_constant(ord) and (ord, rank) in ((2, 1), ("fro", 2))):
-        return reduction.fold(np.add, lambda at: read(at) * read(at), dtype, arith.sqrt)
-    if not (is_constant(ord) and rank == 1 and ord in (1, np.inf)):
-        refuse("this norm is not supported", "use ord=None, or for vectors 1, 2 or np.inf")
-    zero = arith.constant(0, memory.type_of(dtype))
-    ufunc = np.add if ord == 1 else np.maximum
-    return reduction.fold(ufunc, lambda at: abs(read(at)), dtype, partial(arith.maximum, zero))
+implements(np.argmin, method="argmin")(partial(place_of_extreme, np.minimum))
+implements(np.argmax, method="argmax")(partial(place_of_extreme, np.maximum))

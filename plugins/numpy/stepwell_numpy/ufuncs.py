@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import BOOL, Value
+from stepwell.structure import unwrap
 from stepwell_affine.algebra import maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import reduce_over
@@ -117,6 +118,8 @@ def _comparable(operand: Any, other: Any) -> Any:
 def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any) -> Kernel:
     if dtypes[0].kind == "c":
         return COMPLEX_KERNELS.get(ufunc) or refuse_complex(f"np.{ufunc.__name__}")
+    if dtypes[0] == np.float16 and ufunc not in (np.nextafter, np.spacing):
+        return lambda *xs: unwrap(arith.in_f32(KERNELS[ufunc], *xs))
     if ufunc is not np.power:
         return KERNELS[ufunc]
     base, exponent = operands

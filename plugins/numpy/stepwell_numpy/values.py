@@ -95,6 +95,8 @@ class Base:
     is_stale: bool = False
     is_copy: bool = False
     """Whether it only holds the values of what it may be, so that no write can reach that."""
+    part_of: tuple[Array, Array, int] | None = None
+    """For `z.real` or `z.imag`: that array, then `z`, then 0 or 1."""
 
 
 class Layout(NamedTuple):

@@ -58,7 +58,7 @@ def var(
 
         return reduction.fold(np.add, square, wanted, functools.partial(divided, divisor=freedom))
 
-    if working != wanted or not _leaves_the_cache(reduction):
+    if working != wanted or wanted == np.float16 or not _leaves_the_cache(reduction):
         return in_two_passes()
     variance, is_accurate = _in_one_pass(reduction, wanted, count, freedom)
     return either(truth(reduce(np.logical_and, is_accurate)), lambda: variance, in_two_passes)

@@ -41,9 +41,11 @@ def test_moving_and_converting(mode):
         z.conj(), np.conj(s), (z + 1).real, (w + 1).imag, (x + 1).imag, np.real(v * 1), z[1, 2]
         z.astype('c8'), s.astype(float), x.astype(complex), z.astype(bool), np.where(x > 1.5, z, p)
         np.zeros((2, k), complex), np.ones_like(s), np.full(3, p), np.array([p, 1, q]), np.triu(z)
-        np.eye(k, dtype='c8'), z == w, z != z, z < w, s >= q, np.isnan(z), z.any(), np.iscomplexobj(z)
+        np.eye(k, dtype='c8'), z == w, z != z, z < w, s >= q, np.isnan(z), z.any()
         np.complex64(p), np.complex128(k), q.real, q.item(), z[0, 0].imag, np.count_nonzero(z)
         z[1:] = z[:-1]; z[0, 0] = p; z[:, 1] = t; z += w; z
+        z.real[...] = x; z.imag[1:] = z.real[:-1]; z.imag[0, k] += 1; z
+        z.real[0] = p; z
         x[0] = p; x
         x += z[0]; x
         y = z.copy(); y[0] = 0; y, z
@@ -144,7 +146,9 @@ def test_each_level_has_reference_semantics():
     [
         *["z.max()", "np.clip(z, 0, 1)", "np.arctan(z)", "np.maximum(z, z)", "z.argmin()"],
         *["np.linspace(0, z[0], 3)", "np.arange(3, dtype=complex)", "float(z[0])", "z[0] < z[1]"],
-        *["z.real[0] = 1", "y = z + 1; r = y.imag; y[0] = 0; return r", "np.minimum.reduce(z)"],
+        *["z.real[1:][0] = 1", "y = z + 1; r = y.imag; y[0] = 0; return r", "np.minimum.reduce(z)"],
+        "r, s = z.real, 0.0\nfor i in range(len(z)):\n s += r[i - 1]; z[i] = s\nreturn s",
+        *["np.divide.reduce(z)", "np.maximum.accumulate(z)", "np.maximum.at(z, [0], 1)"],
     ],
 )
 def test_what_is_refused(body):

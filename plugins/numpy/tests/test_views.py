@@ -187,7 +187,7 @@ def test_shapes(mode):
 @pytest.mark.parametrize(
     "case",
     [
-        *["x.astype('f2')", "np.sqrt(x > 0)"],
+        *["x.astype('g')"],
         *["np.linalg.inv(x)", "np.sort(x)", "x.ravel('F')"],
         *["np.add(x, x, where=x > 0)"],
         *["np.array(['a'])", "x.astype(str)", "x.astype('>f8')"],

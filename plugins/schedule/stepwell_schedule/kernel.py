@@ -135,12 +135,13 @@ class Kernel:
         """0 or 1, if the loop takes the access to that element of one pair after another."""
         type = access.buffer.type
         in_pairs = type.is_dense and type.shape[-1:] == (2,) and self.stride(access, loop) == 2
-        return access.coordinates[-1].constant if in_pairs else None
+        last = access.coordinates[-1].constant if in_pairs else None
+        return last if last in (0, 1) else None
 
     @cached_property
     def partners(self) -> dict[Op, Op]:
         """For each of two writes in a row to the two elements of a pair, the other."""
-        found = {}
+        found: dict[Op, Op] = {}
         for a, b in itertools.pairwise(self.ops):
             if a.axiom is b.axiom is write and len(a.operands) > 2:
                 is_pair = (a.operands[0], a.operands[2:-1]) == (b.operands[0], b.operands[2:-1])

@@ -11,7 +11,7 @@ from stepwell import Type, Value, require
 from stepwell_affine.axioms import INDEX, Index, from_int, index, to_int
 from stepwell_arith.axioms import constant
 from stepwell_arith.operators import convert
-from stepwell_arith.types import I64, from_dtype, kind_of
+from stepwell_arith.types import I64, from_dtype, is_complex, kind_of
 from stepwell_buffer.shaped import require_shaped
 from stepwell_tensor.axioms import TensorType
 from stepwell_tensor.failures import MISMATCH, Failure
@@ -73,7 +73,7 @@ def as_extents(given: Extents) -> list[Value]:
 
 def element_type(dtype: Any) -> Type:
     found = dtype if isinstance(dtype, Type) else from_dtype(np.dtype(dtype))
-    require(found, f"there are no tensors of {dtype}")
+    require(found and not is_complex(found), f"there are no tensors of {dtype}")
     assert found
     return found
 
