@@ -33,6 +33,8 @@ from stepwell_numpy.trace import attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, DType
 from stepwell_tensor.arranging import REPEATED, Padding
 
+_WIDEST = 1 << 61  # so that an extent and two borders fit 64 bits
+
 
 def _cells(given: Any, convert: Callable[[Any], Any] = lambda number: number) -> Any:
     """The numbers in nested lists or in an array, in an array of objects that NumPy can arrange."""
@@ -96,9 +98,11 @@ def _widths(pad_width: Any, array: Array) -> list[tuple[Value, Value]]:
     for width in cells.flat:
         if not current().assumes(0, width):
             ensure(width >= 0, ValueError, "index can't contain negative values")
+        if not current().assumes(width, _WIDEST):
+            ensure(width <= _WIDEST, ValueError, "array is too big")
     widths = _pairs(cells, array.ndim)
     ends = zip(array.extents, widths, strict=True)
-    checked_size([exact("add", exact("add", n, a), b) for n, (a, b) in ends], array.dtype)
+    checked_size([n + a + b for n, (a, b) in ends], array.dtype)
     return widths
 
 

@@ -18,7 +18,7 @@ from stepwell_numpy.products import Labels, contract
 from stepwell_numpy.scalars import as_scalar
 from stepwell_numpy.shapes import moveaxis, permuted, relabelled
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, ensure, refuse
+from stepwell_numpy.trace import attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, is_constant
 
 Term = tuple[Array, Labels]
@@ -82,6 +82,12 @@ def _sum_of_products(terms: Sequence[Term], result: Labels, summed: Labels) -> A
     return relabelled(found, stored, result) if result else found
 
 
+def _sample(array: Array, keeps_axes: bool) -> Any:
+    """A small array on which NumPy takes the same path. Optimizing drops axes of extent 1."""
+    shape = [2 if keeps_axes and extent.constant != 1 else 1 for extent in array.extents]
+    return np.ones(shape, array.dtype)
+
+
 @implements(np.einsum)
 def einsum(
     subscripts: Any,
@@ -95,10 +101,11 @@ def einsum(
     if not isinstance(subscripts, str):
         refuse("np.einsum with lists of labels is not supported", "give the subscripts as a string")
     arrays = [as_array(operand) for operand in operands]
-    samples = [np.ones((1,) * array.ndim, array.dtype) for array in arrays]
     options = {} if dtype is None else {"dtype": memory.dtype_from(dtype), "casting": casting}
     optimizes = is_constant(optimize) and bool(optimize)
-    wanted = attempt(np.einsum, subscripts, *samples, optimize=optimizes, **options).dtype
+    samples = [_sample(array, optimizes) for array in arrays]
+    sample = attempt(np.einsum, subscripts, *samples, optimize=optimizes, **options)
+    wanted = sample.dtype
     if casting != "safe" and dtype is None:
         refuse("np.einsum takes `casting` only with `dtype`")
     terms, result, summed = _parsed(subscripts, arrays)
@@ -106,9 +113,10 @@ def einsum(
         view = relabelled(*terms[0], result)
         found = view if result else as_scalar(view)
     else:
+        current().guesses_orders |= optimizes and len(result) > 1  # it hangs on NumPy's path
         found = _sum_of_products([(asarray(a, wanted), x) for a, x in terms], result, summed)
-    if out is None:
-        return found
+    if out is None:  # with `optimize`, NumPy may give a 0-d array instead of a scalar
+        return as_array(found) if isinstance(sample, np.ndarray) else found
     if not isinstance(out, Array) or out.dtype != wanted or dtype is not None or optimizes:
         refuse("np.einsum takes `out` only as an array of the result's dtype", "assign the result")
     ensure(out.ndim == len(result), ValueError, "`out` has the wrong number of dimensions")

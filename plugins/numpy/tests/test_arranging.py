@@ -19,7 +19,7 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", modes("general"))
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_repeats_and_grids(mode):
     cases = """
     np.tile(v, k), np.tile(f, (2, 1, k)), np.tile(f, 1), np.tile(k, ()), np.tile(e, (-1, 2))

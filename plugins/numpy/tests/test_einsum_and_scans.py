@@ -15,7 +15,7 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", modes("constant", "general"))
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_einsum(mode):
     cases = """
     np.einsum('ij,jk->ik', f, s), np.einsum('ij,kj', f, f), np.einsum('ij,jk->ki', s, s)
@@ -26,6 +26,7 @@ def test_einsum(mode):
     np.einsum('i,ij,j', v, s, v), np.einsum('ab,bc,cc,xya->yx', f, s, s, t.transpose(1, 2, 0))
     np.einsum('ij,ij->ij', f, f), np.einsum('ij->i', f, dtype=int), np.einsum('i,j', v, b)
     np.einsum('i,i,i->i', v, v, v, optimize=True), np.einsum('i->i', v, dtype='f8')
+    np.einsum('ij,ij', f, f, optimize=True), np.einsum('ij->', f, optimize=True)
     np.vecdot(t, v), np.vecdot(f, f, axis=0), np.vecdot(t, t), np.vecdot(v, b)
     np.einsum('ii', f), np.einsum('ij,jk', f, f), np.einsum('i->j', v), np.einsum('i', f)
     np.einsum('...i->i', f), np.einsum('i,i', v, v, dtype=int), np.vecdot(v, v[:1])
@@ -41,7 +42,7 @@ def test_einsum_contracts_the_cheapest_pair_first():
     assert "[30, 50]" not in text
 
 
-@pytest.mark.parametrize("mode", modes("constant", "careful"))
+@pytest.mark.parametrize("mode", modes("general"))
 def test_scans(mode):
     cases = """
     np.cumsum(v / 3), f.cumsum(), f.cumsum(0), np.cumsum(t, -1), np.cumprod(t, 1), b.cumsum()

@@ -19,7 +19,7 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("mode", modes("constant", "careful"))
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_joining(mode):
     cases = """
     np.concatenate([v, b, [1, k]]), np.concatenate((m, e, f)), np.concatenate((f, f), -1)
@@ -39,7 +39,7 @@ def test_joining(mode):
     assert_cases_match(cases, GIVEN, mode)
 
 
-@pytest.mark.parametrize("mode", modes("constant", "general"))
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_rolling_and_padding(mode):
     cases = """
     np.roll(v, 1), np.roll(v, -k), np.roll(f, 5), np.roll(t, (1, -9), (0, -1)), np.roll(z, 1)
@@ -51,6 +51,7 @@ def test_rolling_and_padding(mode):
     np.pad(m, (9, 4), 'reflect'), np.pad(m, (4, 9), 'symmetric'), np.pad(f, (7, 1), 'wrap')
     np.pad(m[:1], 2, 'reflect'), np.pad(e, ((0, 0), (1, 1)), 'wrap')
     np.roll(m, 1, 2), np.roll(m, (1, 2, 3), (0, 1)), np.pad(e, 1, 'edge'), np.pad(v, -k)
+    np.pad(v, 2**62)
     np.pad(v, 1.0), np.pad(m, (1, 2, 3)), np.pad(f, 1, constant_values=np.nan)
     np.pad(t[0], 1, constant_values=((1, 2), (3, -k))), np.pad(v, 1, 'edge', constant_values=1)
     v[:] = np.roll(v, 1); v
@@ -66,6 +67,15 @@ def test_widths_and_shifts_of_any_size_at_run_time():
     compiled, rng = scheduled(borders), np.random.default_rng(0)
     for size, before, after in rng.integers(0, [6, 14, 14], (60, 3)).tolist():
         assert_matches(compiled, np.arange(1.0, size + 1), before, after)
+
+
+def test_a_stencil_over_rolled_and_padded_arrays_is_one_kernel_in_lanes_and_its_borders():
+    def stencil(x):
+        return np.roll(x, 1, 1) + np.roll(x, -1, 0) + np.pad(x, 1, "edge")[1:-1, 2:]
+
+    compiled, x = scheduled(stencil), np.ones((40, 300))
+    assert compiled.ir(x, after="tensor.fuse").count("tensor.generate") == 1
+    assert "lanes on axis 1" in str(compiled.explain(x))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_options_of_reductions(mode):
     np.fmin.reduce(i), np.logaddexp.reduce(e), np.equal.reduce(b), np.subtract.reduce(k)
     np.max(v, where=b), v.sum(where=v), b.sum(where=i > 0), i.max(initial=300)
     np.subtract.reduce(e), np.sum(i, 0, out=v), np.sum(i, 1, out=v), np.max(i, 0, out=i[1])
-    np.mean(i, 0, out=v), np.any(i, 0, out=b), np.lcm.reduce(i, None)
+    np.gcd(i, 9).sum(), np.mean(i, 0, out=v), np.any(i, 0, out=b), np.lcm.reduce(i, None)
     """
     assert_cases_match(cases, GIVEN, mode, ulps=4)
 

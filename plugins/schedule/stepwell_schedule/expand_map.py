@@ -114,6 +114,9 @@ def decide(kernel: Kernel, site: Site) -> None:
     is_threaded = wants_threads(kernel, site)
     if tiled := [axis for axis, size in enumerate(op.attrs.get("tiles", ())) if size]:
         fill_in(op, threads=tuple(tiled) if is_threaded else ())
+    if not kernel.is_leaf and op.axiom is reduce:
+        fill_in(op, lanes=1)
+        return
     if not kernel.is_leaf:
         fill_in(op, order=tuple(axes), threads=tuple(axes) if is_threaded else ())
         return
@@ -201,7 +204,17 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     return branch(has_points, lambda: build(kernel, site))
 
 
+def _in_plain_loops(op: Op, point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+    """For a reduction whose step has a loop of its own, which the tiler cannot widen."""
+    if len(point) == op.attrs["rank"]:
+        return inline(op.regions[0], *point, *carried)
+    extent = op.operands[len(point)]
+    return for_range(0, extent, lambda i, *rest: _in_plain_loops(op, [*point, i], rest), carried)
+
+
 def _emit_reduction(kernel: Kernel, site: Site) -> Sequence[Value]:
+    if not kernel.is_leaf:
+        return _in_plain_loops(kernel.op, [], kernel.op.operands[kernel.op.attrs["rank"] :])
     tiler = Tiler(kernel, site.target)
     tiler.run(kernel.ops)
     return [tiler[result][0] for result in kernel.op.results]
