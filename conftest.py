@@ -9,7 +9,12 @@ from hypothesis import HealthCheck, settings
 from stepwell.config import chosen_plugins
 from stepwell.errors import DisabledPluginError
 
-common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+common = {
+    "deadline": None,
+    "database": None,
+    "report_multiple_bugs": False,
+    "suppress_health_check": list(HealthCheck),
+}
 settings.register_profile("quick", max_examples=25, derandomize=True, **common)
 settings.register_profile("thorough", max_examples=2500, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -74,6 +74,13 @@ class Compiler:
         if (plugin := name.partition(".")[0]) in self.unloaded:
             raise DisabledPluginError(f"{name} needs plugin {plugin}, which is disabled", location)
 
+    def _explain_unknown(self, name: str, location: Location) -> None:
+        """An op's name says whose it is. A type's does not."""
+        self._require_loaded(name, location)
+        if self.unloaded and name.isidentifier():
+            hint = f"it may be from one that is disabled: {', '.join(sorted(self.unloaded))}"
+            raise DisabledPluginError(f"no enabled plugin defines {name!r}", location, hint)
+
     def _phase(self, key: str, name: str, *also_valid: str) -> Phase:
         phases = self.registry.phases
         if name not in phases:
@@ -95,7 +102,7 @@ class Compiler:
 
     def parse(self, text: str, file: str = "<string>") -> Module:
         known = self.registry
-        return parse_module(text, known.axioms, known.types, file, self._require_loaded)
+        return parse_module(text, known.axioms, known.types, file, self._explain_unknown)
 
     def steps(self, module: Module) -> Iterator[tuple[Phase, Module]]:
         """Run the pipeline, giving each phase with the module after it."""

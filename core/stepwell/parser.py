@@ -38,11 +38,11 @@ def parse_module(
     axioms: Mapping[str, Axiom],
     types: Mapping[str, Any],
     file: str = "<string>",
-    on_unknown_op: Callable[[str, Location], None] = lambda name, place: None,
+    on_unknown: Callable[[str, Location], None] = lambda name, place: None,
 ) -> Module:
     """A verified module. Any fault is an `IRError` with its line and column."""
     parser = _Parser(text, axioms, types, file)
-    parser.on_unknown_op = on_unknown_op
+    parser.on_unknown = on_unknown
     try:
         module = parser.module()
         verify(module, parser.places)
@@ -67,7 +67,7 @@ def _blaming(name: str, place: Location) -> Iterator[None]:
 
 
 class _Parser:
-    on_unknown_op: Callable[[str, Location], None]
+    on_unknown: Callable[[str, Location], None]
 
     def __init__(
         self, text: str, axioms: Mapping[str, Axiom], types: Mapping[str, Any], file: str
@@ -179,7 +179,7 @@ class _Parser:
         place = self.here()
         axiom = self.axioms.get(self.token)
         if axiom is None:
-            self.on_unknown_op(self.token, place)
+            self.on_unknown(self.token, place)
             self.fail("the name of an op", suggest(self.token, self.axioms))
         self.advance()
         operands, attrs = self.enclosed("(", self.use, ")"), self.attrs()
@@ -256,6 +256,7 @@ class _Parser:
     def type(self, wanted: str = "a type") -> Type:
         place, known = self.here(), self.types.get(self.token)
         if known is None:
+            self.on_unknown(self.token, place)
             self.fail(wanted, suggest(self.token, self.types))
         name = self.advance()
         if isinstance(known, Type):

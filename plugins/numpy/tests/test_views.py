@@ -188,7 +188,7 @@ def test_shapes(mode):
     "case",
     [
         *["x.astype('g')"],
-        *["np.linalg.inv(x)", "np.sort(x)", "x.ravel('F')"],
+        *["np.linalg.eigvals(x)", "np.packbits(x > 0)", "x.ravel('F')"],
         *["np.add(x, x, where=x > 0)"],
         *["np.array(['a'])", "x.astype(str)", "x.astype('>f8')"],
         *["np.full(3, None)", "np.full(3, None, float)", "np.array([10**30])"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from stepwell import Function, Op, Region, Value
@@ -12,6 +13,7 @@ from stepwell_tensor.axioms import generate
 from stepwell_tensor.reading import tensors_consumed, tensors_used
 
 _FARTHEST = 64  # ops between siblings; keeps the search linear
+_MOST_TRIES = 4
 _MOST_RESULTS = 8
 
 
@@ -30,10 +32,9 @@ def _grouped(ops: Sequence[Op]) -> list[list[Op]]:
     groups: list[list[Op]] = []
     for op in ops:
         grid = _grid(op)
-        for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups)) if grid else ()):
-            if _are_siblings(groups[at], op, grid) and _sink(groups, at, op):
-                break
-        else:
+        nearby = reversed(range(max(len(groups) - _FARTHEST, 0), len(groups)) if grid else ())
+        siblings = (at for at in nearby if _are_siblings(groups[at], op, grid))
+        if not any(_sink(groups, at, op) for at in itertools.islice(siblings, _MOST_TRIES)):
             groups.append([op])
     return groups
 
