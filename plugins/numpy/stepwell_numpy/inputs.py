@@ -39,6 +39,8 @@ class Knowledge:
     first_seen: dict[Any, Any] = field(default_factory=dict)
     varying: set[Any] = field(default_factory=set)
     needed: set[Any] = field(default_factory=set)
+    extents: set[Any] = field(default_factory=set)
+    """The integer arguments that have turned out to give extents, and are treated as those are."""
     generalizations: int = 0
 
     def observe(self, numbers: dict[Any, int]) -> None:
@@ -71,6 +73,7 @@ class Inputs:
         self.keys: dict[Value, Key] = {}
         self._values: dict[Key, Value] = {}
         self.structural = set(self._structural())
+        self.structural |= {key for groups, key in knowledge.extents if groups == signature.groups}
 
     def _structural(self) -> Iterator[Key]:
         """The extents, offsets and strides."""
@@ -148,6 +151,7 @@ class Inputs:
         given = enumerate(self.params(set()))
         self._params = {at: next(rest) for at, param in given if not isinstance(param, FixedParam)}
         trace.make_constant, trace.make_equal = self._make_constant, self._make_equal
+        trace.make_extents = self._make_extents
         for position, feed in self.feeds.items():
             if isinstance(feed, Span):
                 self._bind_span(position, feed)
@@ -212,6 +216,12 @@ class Inputs:
         needed = {(self.signature.groups, self.keys[value]) for value in values}
         if not needed <= self.knowledge.needed:
             self.knowledge.needed |= needed
+            raise Restart
+
+    def _make_extents(self, values: set[Value]) -> None:
+        keys = {self.keys[value] for value in values if value.type is INDEX} - self.structural
+        if keys:
+            self.knowledge.extents |= {(self.signature.groups, key) for key in keys}
             raise Restart
 
     def _make_equal(self, a: Value, b: Value) -> None:

@@ -231,6 +231,8 @@ def _is_negative(extent: Value) -> Value:
 def reshape(a: Any, /, shape: Any) -> Any:
     array = as_array(a)
     extents = _given_extents(shape)
+    for extent in extents:
+        current().specialize_on(extent)  # else each access may divide by it
     message = "cannot reshape an array into another size"
     unknown = [_is_negative(extent) for extent in extents]
     size, unknowns = index(1), index(0)

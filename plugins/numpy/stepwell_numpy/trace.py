@@ -65,6 +65,7 @@ class Trace:
         # Set once arrays of different memory orders have met after a branch or in a loop.
         self.guesses_orders = False
         self.make_constant: Callable[[set[Value]], None] = lambda inputs: None
+        self.make_extents: Callable[[set[Value]], None] = lambda inputs: None
         self.make_equal: Callable[[Value, Value], None] = lambda a, b: None
         self._evaluated: dict[Value, Any] = {}
 
@@ -135,6 +136,11 @@ class Trace:
         )
         error.value = value
         raise error
+
+    def specialize_on(self, extent: Value) -> None:
+        """Have the arguments that settle an extent be constants until a call changes them."""
+        if extent.constant is None and self.example(extent) is not None:
+            self.make_extents(self.examples.keys() & _cone(extent, self.examples))
 
     def _at_top(self, value: Value) -> Value:
         new = Rewriter()

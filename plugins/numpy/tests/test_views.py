@@ -222,3 +222,11 @@ def test_a_write_that_hangs_on_a_guessed_memory_order_is_refused(flatten):
         stepwell.jit(written)(x, 1)
     for trips in range(3):
         assert_matches(lambda x, trips: flatten(turned(x, trips)) * 2, x, trips)
+
+
+def test_an_argument_that_gives_an_extent_is_constant_until_it_changes():
+    split = stepwell.jit(lambda x, parts: x.reshape(parts, -1).sum(axis=0))
+    assert "?" not in split.ir(np.arange(24.0), 2)
+    for parts in (2, 3, 4, 6, 2):
+        assert_matches(split, np.arange(24.0), parts)
+    assert split.compile_count == 2

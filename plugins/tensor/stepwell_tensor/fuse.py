@@ -54,11 +54,14 @@ class _Site(NamedTuple):
         """Whether an element may be read again and again."""
         return self.is_lookup or not self.loops <= frozenset().union(*self.varies)
 
+    @property
+    def divides(self) -> bool:
+        atoms = (atom for at in self.coordinates for atom in at.atoms)
+        return any(atom.made_by(floordiv) or atom.made_by(rem) for atom in atoms)
+
     def overlaps(self, extents: Sequence[Value]) -> bool:
         """Whether it slides or tiles over a tensor, and so reads each element several times."""
-        atoms = (atom for at in self.coordinates for atom in at.atoms)
-        divides = any(atom.made_by(floordiv) or atom.made_by(rem) for atom in atoms)
-        if not divides and all(len(loops) < 2 for loops in self.varies):
+        if not self.divides and all(len(loops) < 2 for loops in self.varies):
             return False
         size = math.prod(_magnitude(form(extent)) for extent in extents)
         return math.prod(map(_trips, self.loops)) > 2 * size
@@ -134,7 +137,8 @@ class _Planner:
             return len(sites) == 1 and self._is_epilogue(op, sites[0])
         extra = self.costs[op.result] - 1  # reading a stored element costs something too
         if any(site.repeats or site.overlaps(op.operands) for site in sites):
-            return _cost(op.regions[0]) <= 1
+            # Reshaped and read from memory, a copy is dense; inlined, each read would divide.
+            return _cost(op.regions[0]) <= 1 and not any(s.repeats and s.divides for s in sites)
         return extra * (len(sites) - 1) <= self.spare_cost
 
     def _is_epilogue(self, op: Op, site: _Site) -> bool:

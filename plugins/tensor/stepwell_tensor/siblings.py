@@ -43,8 +43,15 @@ def _are_siblings(group: list[Op], op: Op, grid: object) -> bool:
     return (
         _grid(group[0]) == grid
         and sum(len(each.results) for each in (*group, op)) <= _MOST_RESULTS
-        and any(tensors_used(each) & tensors_used(op) for each in group)
+        and any(_share_reads(each, op) for each in group)
     )
+
+
+def _share_reads(first: Op, second: Op) -> bool:
+    """Products that have only one factor in common do better with a register tile each."""
+    ours, theirs = tensors_used(first), tensors_used(second)
+    may_be_products = first.axiom is generate and len(first.operands) > 1
+    return bool(ours & theirs) and (not may_be_products or ours <= theirs or theirs <= ours)
 
 
 def _sink(groups: list[list[Op]], at: int, sibling: Op) -> bool:
