@@ -17,6 +17,7 @@ from stepwell_arith.complexes import by_parts, parts
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.operators import where
 from stepwell_arith.types import dtype_of, is_complex
+from stepwell_numpy.installed import RECIPROCAL_OF_ZERO
 from stepwell_numpy.kernels import KERNELS, Kernel
 
 LONGEST_PRODUCT = 100
@@ -84,7 +85,8 @@ def _reciprocal(z: Value) -> Value:
     large, small = where(is_wide, x, y), where(is_wide, y, x)
     ratio = small / large
     scale = large + small * ratio
-    return complex_(where(is_wide, 1.0, ratio) / scale, -where(is_wide, ratio, 1.0) / scale)
+    real = where(large.eq(0.0) & is_wide, RECIPROCAL_OF_ZERO, where(is_wide, 1.0, ratio) / scale)
+    return complex_(real, -where(is_wide, ratio, 1.0) / scale)
 
 
 def _times(factor: Value, large: Value) -> Value:

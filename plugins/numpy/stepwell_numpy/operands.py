@@ -60,10 +60,14 @@ def dtype_of(given: Any) -> DType:
     return memory.dtype_from(np.asarray(given).dtype)
 
 
+def is_weak(given: Any) -> bool:
+    """Whether it is a Python number that adapts to the dtypes of other operands."""
+    return python_type(given) in (int, float, complex)
+
+
 def promotable(given: Any) -> Any:
-    """What stands for an operand in NumPy's promotion, where Python numbers are weak."""
-    kind = python_type(given)
-    return kind(0) if kind in (int, float, complex) else dtype_of(given)
+    """What stands for an operand in NumPy's promotion."""
+    return python_type(given)(0) if is_weak(given) else dtype_of(given)
 
 
 def as_array(given: Any, dtype: DType | None = None) -> Array:

@@ -10,12 +10,13 @@ import numpy as np
 from stepwell import Value
 from stepwell_affine.axioms import index
 from stepwell_arith.operators import where
-from stepwell_numpy import indexing, masks, memory, ufuncs
+from stepwell_numpy import indexing, installed, masks, memory, ufuncs
 from stepwell_numpy.control import counted_loop, either
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import (
     as_array,
     is_listed,
+    is_weak,
     reading,
     stretched,
     unlisted,
@@ -25,7 +26,7 @@ from stepwell_numpy.scalars import scalar_of
 from stepwell_numpy.selections import INTP, Selection, is_advanced
 from stepwell_numpy.shapes import permuted
 from stepwell_numpy.trace import attempt, ensure, refuse
-from stepwell_numpy.values import Array, DType
+from stepwell_numpy.values import Array, DType, python_type
 
 Write = Callable[[Array, Reader], object]
 """Changes one window of the target, given the values for it."""
@@ -121,12 +122,15 @@ def scatter(selection: Selection, value: Any, dtype: DType, write: Write) -> Non
 
 
 def apply_at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
-    """`ufunc.at`, which takes a Python number as an array and casts its results by force."""
+    """`ufunc.at`, which casts its results by force."""
     ensure(ufunc.nout == 1, ValueError, "Only single output ufuncs supported at this time")
     ensure((b is None) == (ufunc.nin == 1), ValueError, "wrong number of operands for the ufunc")
     ensure(isinstance(a, Array), TypeError, "first operand must be array")
     if ufunc is np.power or not a.writeable:
         refuse(f"np.{ufunc.__name__}.at on this array is not supported", "write it as a loop")
+    if installed.AT_IS_WEAK and is_weak(b):
+        given = (a.dtype, python_type(b), a.dtype)
+        b = as_array(b, attempt(ufunc.resolve_dtypes, given, casting="unsafe")[1])
     others = [] if b is None else [as_array(b)]
     dtypes = (a.dtype, *(other.dtype for other in others), a.dtype)
 

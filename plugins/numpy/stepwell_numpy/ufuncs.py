@@ -16,7 +16,7 @@ from stepwell_affine.loops import reduce_over
 from stepwell_affine.ranges import GREATEST
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
-from stepwell_numpy import memory
+from stepwell_numpy import installed, memory
 from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel
@@ -27,6 +27,7 @@ from stepwell_numpy.operands import (
     extents_of,
     is_c_ordered,
     is_dense,
+    is_weak,
     promotable,
     reading,
     unlisted,
@@ -84,9 +85,8 @@ def _loop(
 ) -> tuple[list[Any], Sequence[DType]]:
     """The operands, and the dtypes that the ufunc's loop takes them in."""
     kinds = [python_type(operand) for operand in operands]
-    is_weak = [kind in (int, float, complex) and ufunc not in _LOGICAL for kind in kinds]
     given: list[Any] = [
-        k if weak else dtype_of(x) for k, weak, x in zip(kinds, is_weak, operands, strict=True)
+        python_type(x) if is_weak(x) and ufunc not in _LOGICAL else dtype_of(x) for x in operands
     ]
     if ufunc in COMPARISONS and int in kinds and all(np.dtype(t).kind in "iu" for t in given):
         operands = [_comparable(x, other) for x, other in zip(operands, given[::-1], strict=True)]
@@ -160,6 +160,8 @@ def write(
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    if installed.OUTER_IS_WEAK and (is_weak(a) or is_weak(b)):
+        return apply(ufunc, a, b)
     first, second = as_array(a), as_array(b)
     steps = [*first.layout.steps, *[first.layout.standing] * second.ndim]
     ones = [index(1)] * second.ndim
@@ -173,12 +175,12 @@ for _ufunc in KERNELS:
 def select_between(condition: Any, x: Any, y: Any, /) -> Array:
     operands = [unlisted(operand) for operand in (condition, x, y)]
     dtype = memory.dtype_from(np.result_type(*map(promotable, operands[1:])))
-    operands[1:] = (_wrapping(operand, dtype) for operand in operands[1:])
+    if installed.WHERE_WRAPS:
+        operands[1:] = (_wrapping(operand, dtype) for operand in operands[1:])
     return as_array(elementwise(arith.select, operands, [np.dtype(bool), dtype, dtype])[0])
 
 
 def _wrapping(operand: Any, dtype: DType) -> Any:
-    """Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold."""
     if type(operand) is int:
         return attempt(lambda: np.where(True, operand, dtype.type(0))[()])
     return scalar_of(element_of(operand)) if python_type(operand) is int else operand
