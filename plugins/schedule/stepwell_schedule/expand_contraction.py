@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from stepwell import Op, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum, product
-from stepwell_affine.axioms import index
+from stepwell_affine.axioms import floordiv, index, rem
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
@@ -33,6 +33,7 @@ _FEWEST_ROWS_PER_TASK = 48  # fewer would not repay packing
 _FEWEST_ROWS_TO_PACK = 16
 _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
+_HEAVIEST_STEP = 12
 
 
 class _Roles(NamedTuple):
@@ -81,7 +82,9 @@ def match(kernel: Kernel) -> str | None:
 
 def suits(kernel: Kernel, site: Site) -> bool:
     points = math.prod(costs.guess(kernel.extents[axis]) for axis in kernel.axes)
-    return points >= _FEWEST_RESULTS and costs.weight(step_of(Separated(kernel).op).ops) <= 12
+    # The divisions that a reshape leaves cancel out in the address.
+    arithmetic = [op for op in step_of(Separated(kernel).op).ops if op.axiom not in (floordiv, rem)]
+    return points >= _FEWEST_RESULTS and costs.weight(arithmetic) <= _HEAVIEST_STEP
 
 
 def decide(kernel: Kernel, site: Site) -> None:

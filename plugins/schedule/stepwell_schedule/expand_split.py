@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 from stepwell import Value
+from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_range, reduce_over
@@ -56,6 +57,17 @@ def suits(kernel: Kernel, site: Site) -> bool:
 
 def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     parts = Separated(kernel)
+    if not (site.is_in_loop and kernel.op is parts.op and product(parts.extents).constant is None):
+        return _in_chunks(kernel, parts)
+    # A loop may run many short ones, as over the rows of a sparse matrix.
+    return branch(
+        index(product(parts.extents)) <= _LEAST_CHUNK,
+        lambda: parts.part((), index(0), parts.extents[0], expansion="reduce"),
+        lambda: _in_chunks(kernel, parts),
+    )
+
+
+def _in_chunks(kernel: Kernel, parts: Separated) -> Sequence[Value]:
     grid, length = [kernel.extents[axis] for axis in kernel.axes], parts.extents[0]
     row = maximum(product([*grid, *parts.extents[1:]]), 1)
     by_rows = _runs_down_columns(kernel, parts)

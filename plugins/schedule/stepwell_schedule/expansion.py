@@ -23,6 +23,7 @@ class Site(NamedTuple):
     """Whether another kernel is around it, which then has the threads."""
     layout: Layout | None = None
     """For a read or a write: how its buffer is stored."""
+    is_in_loop: bool = False
 
 
 @dataclass(frozen=True)

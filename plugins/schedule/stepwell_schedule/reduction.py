@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from stepwell import Op, Rewriter, Rule, Value, inline
 from stepwell_affine.axioms import Index
@@ -50,6 +51,7 @@ class Separated:
         start: Value,
         count: Index,
         reads: Mapping[Op, Callable[[Value], Value]] | None = None,
+        **decisions: Any,
     ) -> Sequence[Value]:
         """The reduction over `count` steps of its first loop.
 
@@ -64,7 +66,7 @@ class Separated:
             number[:] = [k]
             return new.inline(step_of(self.op), start + k, *rest)
 
-        return reduce_over([count, *self.extents[1:]], self.initial, step, self.merge)
+        return reduce_over([count, *self.extents[1:]], self.initial, step, self.merge, **decisions)
 
     def inner_value(self, value: Value, point: Sequence[Value], *steps: Value) -> Value:
         """A value inside the reduction that does not depend on the accumulators."""

@@ -60,7 +60,7 @@ class Scheduler(Rewriter):
 
     def site(self) -> Site:
         grain = self.context.options["grain"] // (_HOT_POOL if self.is_in_loop else 1)
-        return Site(self.context.target, max(grain, 1), self.is_nested)
+        return Site(self.context.target, max(grain, 1), self.is_nested, is_in_loop=self.is_in_loop)
 
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
