@@ -1,4 +1,4 @@
-"""`np.mgrid` and `np.ogrid`, which are subscripted instead of called."""
+"""`np.mgrid`, `np.ogrid`, `np.r_` and `np.c_`, which are subscripted instead of called."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from stepwell_arith import axioms as arith
 from stepwell_numpy import creation
-from stepwell_numpy.joining import stack
-from stepwell_numpy.operands import extents_of, promotable, stretched, unlisted
+from stepwell_numpy.joining import at_least, concatenate, stack
+from stepwell_numpy.operands import as_array, extents_of, promotable, stretched, unlisted
 from stepwell_numpy.operators import binary
 from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import number_of, to_int_checked
-from stepwell_numpy.shapes import new_extents, relabelled
+from stepwell_numpy.shapes import new_extents, relabelled, transpose
 from stepwell_numpy.table import SUBSCRIPTS
 from stepwell_numpy.trace import attempt, refuse
 from stepwell_numpy.values import is_constant, python_type
@@ -70,5 +70,28 @@ def _grid(is_sparse: bool, key: Any) -> Any:
     return creation.ascontiguousarray(stack(whole))
 
 
+def _piece(item: Any) -> Any:
+    if isinstance(item, str):
+        refuse("np.r_ and np.c_ take no string", "use np.concatenate")
+    if not isinstance(item, slice):
+        return unlisted(item)
+    line = _Line(item)
+    if line.is_counted:
+        return creation.linspace(line.start, line.stop, line.count())
+    return creation.arange(*line.numbers)
+
+
+def _joined(as_columns: bool, key: Any) -> Any:
+    """Unlike in `concatenate`, Python numbers adapt to the dtype of the arrays."""
+    pieces = [_piece(item) for item in (key if isinstance(key, tuple) else [key])]
+    dtype = attempt(np.result_type, *map(promotable, pieces))
+    arrays = [at_least(1, creation.asarray(as_array(piece, dtype), dtype)) for piece in pieces]
+    if as_columns:
+        return concatenate([x if x.ndim > 1 else transpose(at_least(2, x)) for x in arrays], -1)
+    return concatenate(arrays)
+
+
+SUBSCRIPTS[type(np.r_)] = partial(_joined, False)
+SUBSCRIPTS[type(np.c_)] = partial(_joined, True)
 SUBSCRIPTS[type(np.mgrid)] = partial(_grid, False)
 SUBSCRIPTS[type(np.ogrid)] = partial(_grid, True)

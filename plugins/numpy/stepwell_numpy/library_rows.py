@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell_affine.algebra import minimum, product
+from stepwell_affine.algebra import maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
@@ -173,6 +173,40 @@ def _polyfit(
     terms = as_index(deg) + 1 if is_integer(deg) else None
     fitted = (terms, *shape_of(y)[1:])
     return [fitted, *([None] * 4 if full else [(terms, *fitted)] if cov else [])]
+
+
+# Signals and sequences
+
+
+@row(np.bartlett, np.blackman, np.hamming, np.hanning, M=2)
+def _window(M: Any) -> Any:
+    return (maximum(as_index(M), 0) if is_integer(M) else None,)
+
+
+row(np.kaiser, M=2)(lambda M, beta: _window(M))
+row(np.i0)(lambda x: shape_of(x))
+row(np.unwrap)(lambda p, discont=None, axis=-1, *, period=None: shape_of(p))
+row(np.ediff1d)(lambda ary, to_end=None, to_begin=None: None)
+row(np.trapezoid)(lambda y, x=None, dx=1.0, axis=-1: None)
+row(np.vander, N=2)(lambda x, N=None, increasing=False: (*shape_of(x), None))
+row(np.logspace, num=2)(lambda start, stop, num=50, endpoint=True, base=10.0, dtype=None: None)
+row(np.geomspace, num=2)(lambda start, stop, num=50, endpoint=True, dtype=None: None)
+
+
+# Indices, and arrays whose extents they decide
+
+
+row(np.triu_indices, np.tril_indices, n=2, k=0, m=2)(lambda n, k=0, m=None: [("count",)] * 2)
+row(np.triu_indices_from, np.tril_indices_from, k=0)(lambda arr, k=0: [("count",)] * 2)
+row(np.indices, dimensions=2)(lambda dimensions, dtype=int, sparse=False: None)
+row(np.unravel_index, indices=0, shape=2)(lambda indices, shape, order="C": None)
+row(np.ravel_multi_index, multi_index=0, dims=2)(lambda multi_index, dims, mode="", order="C": None)
+row(np.delete, obj=0)(lambda arr, obj, axis=None: None)
+row(np.insert, obj=0)(lambda arr, obj, values, axis=None: None)
+row(np.diagflat, k=0)(lambda v, k=0: ("side", "side"))
+row(np.block)(lambda arrays: None)
+row(np.compress)(lambda condition, a, axis=None: None)
+row(np.extract)(lambda condition, arr: None)
 
 
 # Linear algebra
