@@ -20,12 +20,11 @@ _NAMES = """
     where count_nonzero mean norm prod reduce std var
     dot inner matmul outer tensordot vdot
     exp log phase sqrt
-    argwhere at fftshift flatnonzero gradient ifftshift nonzero put_along_axis select take
-    take_along_axis
+    fftshift gradient ifftshift
     argwhere at bincount flatnonzero nonzero put_along_axis select take take_along_axis
     array_split atleast_1d atleast_2d atleast_3d column_stack concatenate dsplit dstack hsplit
     hstack split stack vsplit vstack roll pad tile repeat meshgrid fliplr flipud rot90 copyto
-    diag diagonal fill_diagonal sliding_window_view trace
+    diag diagflat diagonal fill_diagonal sliding_window_view trace
     accumulate cumprod cumsum diff einsum vecdot kron convolve correlate cross polyval
     allclose array_equal isclose average nanmean nansum
     choice matrix_power partition permutation permuted shuffle sort

@@ -203,7 +203,6 @@ row(np.unravel_index, indices=0, shape=2)(lambda indices, shape, order="C": None
 row(np.ravel_multi_index, multi_index=0, dims=2)(lambda multi_index, dims, mode="", order="C": None)
 row(np.delete, obj=0)(lambda arr, obj, axis=None: None)
 row(np.insert, obj=0)(lambda arr, obj, values, axis=None: None)
-row(np.diagflat, k=0)(lambda v, k=0: ("side", "side"))
 row(np.block)(lambda arrays: None)
 row(np.compress)(lambda condition, a, axis=None: None)
 row(np.extract)(lambda condition, arr: None)
