@@ -1,5 +1,5 @@
 import sys
 
-from stepwell.cli import main
+from stepwell.cli import main_of_process
 
-sys.exit(main())
+sys.exit(main_of_process())

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import gc
 import io
 import json
 import os
@@ -191,3 +192,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def main_of_process() -> int:
+    """`main`, where the process ends with it. Most objects live that long, so collect rarely."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # or Python would search them all again as it exits
+    return status
