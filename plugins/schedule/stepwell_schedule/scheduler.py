@@ -31,7 +31,6 @@ from stepwell_schedule.reshape import collapsed, unrolled
 from stepwell_schedule.share_loops import share_named_loops
 
 _MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
-_HOT_POOL = 2  # inside a loop the workers are still spinning, so smaller tasks pay
 
 
 class Scheduler(Rewriter):
@@ -59,8 +58,8 @@ class Scheduler(Rewriter):
             super().visit(op)
 
     def site(self) -> Site:
-        grain = self.context.options["grain"] // (_HOT_POOL if self.is_in_loop else 1)
-        return Site(self.context.target, max(grain, 1), self.is_nested, is_in_loop=self.is_in_loop)
+        grain = max(self.context.options["grain"], 1)
+        return Site(self.context.target, grain, self.is_nested, is_in_loop=self.is_in_loop)
 
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
