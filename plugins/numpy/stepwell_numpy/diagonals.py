@@ -20,7 +20,7 @@ from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import as_array, axes_of, axis_of, is_listed
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, constant_flag, is_integer, number_of
-from stepwell_numpy.shapes import moveaxis, new_extents, ravel, relabelled
+from stepwell_numpy.shapes import moveaxis, new_extents, relabelled
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, ensure, refuse
 from stepwell_numpy.values import Array
@@ -122,4 +122,4 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
 
 @implements(np.diagflat)
 def diagflat(v: Any, k: Any = 0) -> Any:
-    return diag(ravel(as_array(v)), k)
+    return diag(flat(v), k)

@@ -10,12 +10,12 @@ import numpy as np
 
 from stepwell_arith import axioms as arith
 from stepwell_numpy import creation
-from stepwell_numpy.joining import at_least, concatenate, stack
+from stepwell_numpy.joining import as_column, at_least, concatenate, stack
 from stepwell_numpy.operands import as_array, extents_of, promotable, stretched, unlisted
 from stepwell_numpy.operators import binary
 from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import number_of, to_int_checked
-from stepwell_numpy.shapes import new_extents, relabelled, transpose
+from stepwell_numpy.shapes import new_extents, relabelled
 from stepwell_numpy.table import SUBSCRIPTS
 from stepwell_numpy.trace import attempt, refuse
 from stepwell_numpy.values import is_constant, python_type
@@ -87,7 +87,7 @@ def _joined(as_columns: bool, key: Any) -> Any:
     dtype = attempt(np.result_type, *map(promotable, pieces))
     arrays = [at_least(1, creation.asarray(as_array(piece, dtype), dtype)) for piece in pieces]
     if as_columns:
-        return concatenate([x if x.ndim > 1 else transpose(at_least(2, x)) for x in arrays], -1)
+        return concatenate([as_column(array) for array in arrays], -1)
     return concatenate(arrays)
 
 

@@ -138,10 +138,14 @@ def dstack(tup: Any) -> Array:
     return concatenate([at_least(3, part) for part in _parts(tup)], 2)
 
 
+def as_column(given: Any) -> Array:
+    array = as_array(given)
+    return array if array.ndim > 1 else transpose(at_least(2, array))
+
+
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Array:
-    parts = map(as_array, _parts(tup))
-    return concatenate([x if x.ndim > 1 else transpose(at_least(2, x)) for x in parts], 1)
+    return concatenate([as_column(part) for part in _parts(tup)], 1)
 
 
 @implements(np.append)
