@@ -1,7 +1,8 @@
 """Random array programs do what NumPy does, bit for bit.
 
 Arrays hold small whole numbers, so a sum is the same in any order. A call where that would not be
-so is noticed by the plain function, and skipped.
+so is noticed by the plain function, and skipped. A third of the programs are wild: they have NaN,
+infinities and the limits of every real dtype, and no sums of floats.
 """
 
 import random
@@ -26,6 +27,7 @@ TARGETS = [
     {"l1_cache": 2048, "l2_cache": 16384, "threads": 7},
 ]
 DTYPES = ["f8", "f8", "f4", "f4", "i8", "i4", "i2", "u1"]
+WILD_DTYPES = ["f8", "f8", "f4", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
 # Each group of slices leaves an axis with one length.
 WHOLE = (":", ":", ":", "::-1")
 CUTS = [
@@ -41,21 +43,26 @@ ELEMENTWISE = [
     *["np.minimum({}, {})", "np.where({} > {}, {}, 2)", "(abs({}) % 5)", "({} * 2)"],
     *["np.clip({}, 0, 3)", "({} + steps)", "({} * ({} < 1))", "({} // 3)"],
 ]
+WILD_ELEMENTWISE = [
+    *["({} / (abs({}) + 1))", "np.sqrt({})", "({} // {})", "({} % {})", "np.fmax({}, {})"],
+    *["np.sign({})", "np.floor({})", "np.nan_to_num({})", "(({} != {}) + np.int8(127))"],
+    *["np.where(np.isfinite({}), {}, 0)", "({} * 0.1)", "({} + 127)", "np.square({})"],
+]
 
 
 class Writer:
     """Writes one program. A shape is a list of axes, each the name of an extent and a cut."""
 
-    def __init__(self, chance):
-        self.chance = chance
+    def __init__(self, chance, is_wild, is_short):
+        self.chance, self.is_wild, self.is_short = chance, is_wild, is_short
         self.arrays = {x: ARRAYS[x] for x in ARRAYS if x in "acuv" or chance.random() < 0.6}
         self.parameters = [*self.arrays, "steps"]
         self.is_in_loop = False
 
     def body(self):
-        lines = [self.statement() for _ in range(self.chance.randint(1, 4))]
+        lines = [self.statement() for _ in range(self.chance.randint(1, 1 if self.is_short else 4))]
         made = [name for name in self.arrays if name not in ARRAYS and self.chance.random() < 0.5]
-        last = self.expression(self.shape(), 2)
+        last = self.expression(self.shape(), self.chance.choice([0, 2]) if self.is_short else 2)
         return "\n".join([*lines, f"return {', '.join([*made, last])}"])
 
     def shape(self):
@@ -66,6 +73,7 @@ class Writer:
 
     def statement(self):
         kinds = [self.define, self.write] * 3 + [self.rebind, self.branch, self.masked, self.flat]
+        kinds += [self.selected, self.scattered]
         return self.chance.choice(kinds if self.is_in_loop else [*kinds, self.loop])()
 
     def define(self):
@@ -105,6 +113,20 @@ class Writer:
         value = f"stored({value}, {name}).astype({name}.dtype)"
         return f"np.add({name}, {value}, out={name}, where={mask} > 0)"
 
+    def selected(self):
+        name = self.chance.choice(list(self.arrays))
+        mask, value = (self.expression(self.shape_of(name), 1) for _ in range(2))
+        value = self.chance.choice([f"{value}[m]", f"{name}[m][::-1]", f"{name}[m] * 2"])
+        value = f"stored({value}, {name}).astype({name}.dtype)"
+        return f"m = {mask} > 0\n{name}[m] {self.chance.choice(['=', '+='])} {value}"
+
+    def scattered(self):
+        """Indices repeat, count from the end, and are out of bounds if the axis is short."""
+        name = self.chance.choice(list(self.arrays))
+        at = f"(np.arange({self.chance.choice(['3', 'len(u)', 'len(v)'])}) * 7 % 5 - 2)"
+        forms = ["{0}[{1}] += 1", "np.add.at({0}, {1}, {0}[{1}])", "{0}[..., {1}] *= {0}[..., {1}]"]
+        return self.chance.choice(forms).format(name, at)
+
     def flat(self):
         """A write that reaches the array only if reshaping it gives a view."""
         name = self.chance.choice(list(self.arrays))
@@ -117,7 +139,7 @@ class Writer:
 
     def loop(self):
         outside, self.is_in_loop = dict(self.arrays), True
-        lines = [self.statement() for _ in range(self.chance.randint(1, 3))]
+        lines = [self.statement() for _ in range(self.chance.randint(1, 2 if self.is_short else 3))]
         self.arrays, self.is_in_loop = outside, False
         trips = self.chance.choice(["steps", "steps", "2", "min(len(u), len(v), 4)"])
         return f"for i in range({trips}):\n" + textwrap.indent("\n".join(lines), "    ")
@@ -157,13 +179,13 @@ class Writer:
             return self.leaf(shape, is_full)
         if roll < 0.35 and len(shape) < 3:
             return self.reduction(shape, depth)
-        if roll < 0.47 and len(shape) < 3:
+        if roll < 0.47 and len(shape) < 3 and not self.is_wild:
             return self.product(shape, depth)
         if roll < 0.6 and len(shape) == 2:
             kept = self.chance.randrange(2)
             across = self.reduction([shape[kept]], depth, shape[1 - kept])
             return f"({self.expression(shape, depth - 1)} - {across}[{('::, None', 'None')[kept]}])"
-        form = self.chance.choice(ELEMENTWISE)
+        form = self.chance.choice(ELEMENTWISE + WILD_ELEMENTWISE * self.is_wild)
         fulls = [is_full and at == 0 for at in range(form.count("{}"))]
         return form.format(*(self.expression(shape, depth - 1, full) for full in fulls))
 
@@ -177,7 +199,8 @@ class Writer:
         if not shape and self.chance.random() < 0.6:
             wider, at = [*wider, self.new_axis(wider)], None
         operand = self.expression(wider, depth - 1)
-        name = self.chance.choice(["sum"] * 4 + ["max", "min", "argmax", "count_nonzero"])
+        special = ["argmin", "any", "all"] if self.is_wild else ["sum"] * 4
+        name = self.chance.choice([*special, "max", "min", "argmax", "count_nonzero"])
         return f"np.{name}({f'summed({operand})' if name == 'sum' else operand}, axis={at})"
 
     def product(self, shape, depth):
@@ -222,12 +245,23 @@ def laid_out(values, layout):
     return values[::-1] if layout == "reversed" else np.array(values, order=layout)
 
 
-def arguments(kinds, extents, is_overlapping):
+def extremes(dtype):
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        return [np.nan, np.inf, -np.inf, -0.0, info.max, info.min, info.smallest_subnormal, 0.1]
+    return [True] if dtype.kind == "b" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+
+
+def arguments(kinds, extents, is_overlapping, is_wild):
     rng, size = np.random.default_rng(0), dict(zip("nmk", extents, strict=True))
     arrays = {}
     for name, (dtype, layout) in kinds.items():
-        values = rng.integers(0 if dtype == "u1" else -3, 4, [size[x] for x in ARRAYS[name]])
-        arrays[name] = laid_out(values.astype(dtype), layout)
+        shape = [size[x] for x in ARRAYS[name]]
+        values = rng.integers(0 if dtype[0] in "u?" else -3, 4, shape).astype(dtype)
+        if is_wild:
+            rare = rng.choice(np.array(extremes(values.dtype), dtype), shape)
+            values = np.where(rng.random(shape) < 0.1, rare, values)
+        arrays[name] = laid_out(values, layout)
     if is_overlapping and "b" in arrays:
         arrays["b"] = arrays["a"][::-1]
     return [*arrays.values(), sum(extents) % 4]
@@ -237,35 +271,40 @@ def outcome(function, args):
     try:
         with np.errstate(all="ignore"):
             result = function(*args)
-    except (ValueError, IndexError, OverflowError) as error:
+    except (ValueError, IndexError, OverflowError, TypeError) as error:
         result = type(error)
     return [*(result if type(result) is tuple else [result]), *args]
 
 
-def check_program(chance, say):
-    writer, usual = Writer(chance), chance.choice(DTYPES)
+def check_program(chance, say, is_short=False):
+    """Returns how many calls were compared."""
+    is_wild, compared = chance.random() < 1 / 3, 0
+    dtypes = WILD_DTYPES if is_wild else DTYPES
+    writer, usual = Writer(chance, is_wild, is_short), chance.choice(dtypes)
     layouts = ["C"] * chance.choice([4, 60]) + ["F", "strided", "reversed"]
     kinds = {
-        name: (usual if chance.random() < 0.9 else chance.choice(DTYPES), chance.choice(layouts))
+        name: (usual if chance.random() < 0.9 else chance.choice(dtypes), chance.choice(layouts))
         for name in writer.arrays
     }
     body, target = writer.body(), chance.choice(TARGETS)
     is_threaded, is_overlapping = chance.random() < 0.5, chance.random() < 0.15
     mode = chance.choice([*MODES, "constant", "constant"])
-    say(f"{body}\n{kinds} {target} {mode} {is_threaded=} {is_overlapping=}")
+    say(f"{body}\n{kinds} {target} {mode} {is_threaded=} {is_overlapping=} {is_wild=}")
     plain = function_from(writer.parameters, body, **CHECKING)
     compiled = scheduled(function_from(writer.parameters, body, **TRUSTING), is_threaded, **target)
-    for extents in chance.sample(EXTENTS, chance.choice([1, 1, 3])):
+    for extents in chance.sample(EXTENTS, 1 if is_short else chance.choice([1, 1, 3])):
         say(f"{extents=}")
         try:
-            expected = outcome(plain, arguments(kinds, extents, is_overlapping))
+            expected = outcome(plain, arguments(kinds, extents, is_overlapping, is_wild))
         except OrderMatters:
             continue
         with compiling(mode):
-            found = outcome(compiled, arguments(kinds, extents, is_overlapping))
+            found = outcome(compiled, arguments(kinds, extents, is_overlapping, is_wild))
         for number, (ours, theirs) in enumerate(zip(found, expected, strict=False)):
             assert type(ours) is type(theirs), (number, ours, theirs)
             np.testing.assert_array_equal(ours, theirs, f"value {number}", strict=True)
+        compared += 1
+    return compared
 
 
 @settings(max_examples=settings().max_examples // 2)

@@ -1,14 +1,14 @@
 """Random programs with control flow, aliases, views and updates do what plain Python does."""
 
 import random
-import runpy
 
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, note, seed, settings
 from hypothesis import strategies as st
 
 import stepwell
+from stepwell_numpy.snippets import function_from, scheduled
 from stepwell_numpy.testing import assert_matches
 
 ARRAYS, INTS, FLOATS = "abuv", "nkj", "xst"
@@ -39,7 +39,7 @@ RULES = {
             "I in (0, 2)", "F in reversed(A)"],
     "leave": ["return $float", "return A", "return $int, A[$slice]", "raise KeyError(1)"],
 }  # fmt: skip
-HELPERS = """import numpy as np
+HELPERS = """
 def pick(p, q):
     if p > q:
         return p - q
@@ -92,8 +92,8 @@ class Writer:
     def program(self):
         copies = [f"{name} + 0" for name in self.rng.sample(ARRAYS, 2)]
         results = ", ".join([*INTS, *FLOATS, *copies, self.rng.choice(ARRAYS)])
-        body = [*("    " + line for line in START), *self.block(0, False), f"    return {results}"]
-        return HELPERS + "\n".join(["def f(a, b, n, k, x):", *body, ""])
+        lines = [line.removeprefix("    ") for line in self.block(0, False)]
+        return "\n".join([*START, *lines, f"return {results}"])
 
 
 def arguments(rng, layout, size):
@@ -108,33 +108,29 @@ def arguments(rng, layout, size):
     return a, b, rng.randint(0, 3), rng.randint(-1, 2), rng.choice([0.0, 1.5, -2.0])
 
 
-def check_program(number, folder, backend):
-    """Returns why the program was refused, if it was. The later sizes are run-time extents."""
-    rng, path = random.Random(number), folder / f"program_{number}.py"
-    path.write_text(Writer(rng).program())
-    jitted = stepwell.jit(runpy.run_path(str(path))["f"], backend=backend)
+def check_program(rng, say, backend="llvm"):
+    """Returns how many calls were compared. The later sizes are run-time extents."""
+    say(body := Writer(rng).program())
+    plain = function_from("abnkx", HELPERS + body)
+    is_threaded = rng.random() < 0.5 and backend == "llvm"
+    jitted = scheduled(plain, True) if is_threaded else stepwell.jit(plain, backend=backend)
     layout = rng.choice(["apart"] * 4 + ["strided", "shifted", "same"])
-    for size in (4, 4, 5, 5, rng.choice([0, 1, 3, 19])):
+    sizes = rng.choice([(4, 4), (4, 4), (4, 5, 5), (5, rng.choice([0, 1, 3, 19]))])
+    for compared, size in enumerate(sizes):
         args = arguments(rng, layout, size)
+        say(f"{layout} {is_threaded=} {args}")
         try:
             assert_matches(jitted, *args)
         except stepwell.CompileError as error:
-            assert error.__cause__ is None
-            refusal = error
-            break
-        except Exception as error:
-            error.add_note(f"{path.read_text().removeprefix(HELPERS)}\n{layout} {args}")
-            raise
-    else:
-        return None
-    assert refusal.location.file == str(path)
-    return refusal.cause
+            if "cannot be tracked" not in error.cause:
+                raise
+            return compared
+    return len(sizes)
 
 
 @pytest.mark.parametrize("backend", ["llvm", "interp"])
 @seed(2)
 @settings(max_examples=20, deadline=None, database=None)
 @given(number=st.integers(0, 2**32))
-def test_random_program(tmp_path_factory, backend, number):
-    refusal = check_program(number, tmp_path_factory.mktemp("program"), backend)
-    assert refusal is None or "cannot be tracked" in refusal
+def test_random_program(backend, number):
+    check_program(random.Random(number), note, backend)
