@@ -69,8 +69,12 @@ class Builder:
         operands: tuple[Value, ...],
         attrs: Mapping[str, Any],
         bodies: Sequence[Body] = (),
+        is_normal: bool = False,
     ) -> tuple[Value, ...]:
-        """Add an op, and return its results or whatever stands for them."""
+        """Add an op, and return its results or whatever stands for them.
+
+        With `is_normal`, the caller knows that no normalizer would change it.
+        """
         if bodies:
             return self.place(self.draft(axiom, operands, attrs, bodies))
         key = (axiom, operands, _attrs_key(attrs) if attrs else ())
@@ -82,7 +86,8 @@ class Builder:
             if (types := self._typed.get(signature)) is None:
                 types = self._typed[signature] = axiom.result_types(op)
             op.seal((), types)
-            found = self._settle(op, key, home if axiom.floats else self.scope)
+            op.is_normal = is_normal
+            found = self._settle(op, key, home if axiom.floats else self.scope, not is_normal)
         return found
 
     def draft(
@@ -164,6 +169,7 @@ class Builder:
             scope = self.scope  # the replacement need not have floated as far as the op
         else:
             results = op.results
+            op.is_normal |= normalize
             scope.ops.append(op)
             for result in results:
                 self.homes[result] = scope
@@ -263,15 +269,24 @@ def as_values(given: Yields) -> tuple[Value, ...]:
     return (given,) if isinstance(given, Value) else tuple(given or ())
 
 
+_NOT_OWN_KEY = (float, tuple)
+
+
 def _attrs_key(attrs: Mapping[str, Any]) -> tuple[Any, ...]:
-    return tuple([(name, _literal_key(attrs[name])) for name in sorted(attrs)])
+    items = sorted(attrs.items())
+    for at, (name, value) in enumerate(items):
+        if isinstance(value, _NOT_OWN_KEY):
+            items[at] = name, _literal_key(value)
+    return tuple(items)
 
 
 def _literal_key(value: Any) -> Any:
     """Floats are keyed by their bits: 0.0 is not -0.0, and a NaN is itself."""
     if isinstance(value, float):
         return struct.pack("d", value)
-    return tuple(map(_literal_key, value)) if isinstance(value, tuple) else value
+    if isinstance(value, tuple) and set(map(type, value)) != {int}:
+        return tuple(map(_literal_key, value))
+    return value
 
 
 def _fingerprint(op: Op, numbers: dict[Value, int]) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from stepwell.compiler import Compiler
 from stepwell.config import load_settings, names_in
 from stepwell.debugging import Debug, debug
 from stepwell.errors import StepwellError
+from stepwell.garbage import RARELY
 from stepwell.ir import Module
 from stepwell.printer import print_module
 from stepwell.report import Explanation
@@ -196,7 +197,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def main_of_process() -> int:
     """`main`, where the process ends with it. Most objects live that long, so collect rarely."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(RARELY)
     status = main()
     gc.freeze()  # or Python would search them all again as it exits
     return status

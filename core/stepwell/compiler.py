@@ -19,6 +19,7 @@ from stepwell.errors import (
     StepwellError,
     suggest,
 )
+from stepwell.garbage import collecting_rarely
 from stepwell.ir import Module
 from stepwell.parser import parse_module
 from stepwell.phase import Context, Phase, matching, ordered, verify_after
@@ -151,6 +152,7 @@ class Compiler:
     def load(self, module: Module, convention: Convention) -> Linker:
         return self.backend.load(self._for_backend(module), convention)
 
+    @collecting_rarely()
     def compile(self, module: Module) -> Entry:
         """The module's first function, as one that takes C-ordered arrays and NumPy scalars."""
         from stepwell.convention import Convention  # here, as it imports NumPy

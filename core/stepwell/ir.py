@@ -97,7 +97,16 @@ class Value:
 class Op:
     """An axiom applied to operands. Its regions may use any value that is visible at the op."""
 
-    __slots__ = ("attrs", "axiom", "effects", "location", "operands", "regions", "results")
+    __slots__ = (
+        "attrs",
+        "axiom",
+        "effects",
+        "is_normal",
+        "location",
+        "operands",
+        "regions",
+        "results",
+    )
 
     def __init__(
         self,
@@ -113,11 +122,15 @@ class Op:
         self.regions: tuple[Region, ...] = ()
         self.results: tuple[Value, ...] = ()
         self.effects = 0
+        self.is_normal = False  # whether the normalizers have seen it, unlike one that was parsed
 
     def seal(self, regions: tuple[Region, ...], result_types: Sequence[Type]) -> None:
         """Finish the op. It exists before its regions so that their parameters can name it."""
         self.regions = regions
-        self.results = tuple([Value(type, self, i) for i, type in enumerate(result_types)])
+        if len(result_types) == 1:
+            self.results = (Value(result_types[0], self, 0),)
+        else:
+            self.results = tuple([Value(type, self, i) for i, type in enumerate(result_types)])
         effects = self.axiom.effects
         self.effects = effects if isinstance(effects, int) else effects(self)
         for region in regions:

@@ -61,7 +61,7 @@ class Rewriter:
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         # Equal counts pair off, unless one type vanishes and another makes up for it.
         if len(old) == len(new) and (len(old) < 2 or all(map(self.convert, types_of(old)))):
-            for before, after in zip(old, new, strict=True):
+            for before, after in zip(old, new):  # noqa: B905 (a keyword makes zip slow)
                 if before is not after or before in self.values:
                     self.values[before] = after
             return
@@ -98,15 +98,16 @@ class Rewriter:
         return self.all(region.yields)
 
     def visit(self, op: Op) -> None:
-        active().location = op.location
+        builder = active()
+        builder.location = op.location
         for each in self.rules.get(op.axiom, ()):
             if (results := each.apply(self, op)) is not None:
-                active().note(each.apply)
+                builder.note(each.apply)
                 self.last_fired = each
-                break
-        else:
-            results = active().place(op, False) if self.is_untouched(op) else self.clone(op)
-        self.bind(op.results, as_values(results))
+                self.bind(op.results, as_values(results))
+                return
+        is_kept = self.reuses and self.is_untouched(op)
+        self.bind(op.results, builder.place(op, False) if is_kept else self.clone(op))
 
     def is_untouched(self, op: Op) -> bool:
         return (
@@ -118,7 +119,7 @@ class Rewriter:
 
     def clone(self, op: Op, **attrs: Any) -> tuple[Value, ...]:
         """The same op on the new operands, with `attrs` added to its own."""
-        bodies = [self.body(region) for region in op.regions]
+        bodies = [self.body(region) for region in op.regions] if op.regions else ()
         if "results" in op.attrs:  # calls state their result types
             attrs["results"] = tuple(self.converted(without_tokens(op.results)))
         merged = {**op.attrs, **attrs} if attrs else op.attrs

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from stepwell import BOOL, Op, Port, Replacement, Type, Value, axiom, require
+from stepwell import BOOL, Op, Port, Replacement, Type, Value, active, axiom, require
 from stepwell.structure import boolean, const
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import (
@@ -69,7 +69,8 @@ def index(given: Index) -> Value:
     coefficients = tuple([coefficient for _, coefficient in terms])
     if coefficients == (1,) and not polynomial.offset:
         return operands[0]
-    return sum_(*operands, coefficients=coefficients, offset=polynomial.offset)
+    attrs = {"coefficients": coefficients, "offset": polynomial.offset}
+    return active().emit(sum_, tuple(operands), attrs, is_normal=True)[0]
 
 
 def _product(atoms: tuple[Value, ...]) -> Value:
@@ -113,7 +114,7 @@ def _(*terms: int, coefficients: tuple[int, ...], offset: int = 0) -> int:
 def _(op: Op) -> Form:
     total = Form.of(op.attrs.get("offset", 0))
     for term, coefficient in zip(op.operands, op.attrs["coefficients"], strict=True):
-        total += form(term) * coefficient
+        total = total.plus(form(term), coefficient)
     return total
 
 

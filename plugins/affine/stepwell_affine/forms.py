@@ -17,10 +17,11 @@ def _product(atoms: Iterable[Value]) -> Monomial:
 class Form:
     """A sum of monomials with non-zero integer coefficients. The empty monomial is the constant."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("interval", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
+        self.interval: tuple[int, int] | None = None  # range analysis keeps its answer here
 
     @staticmethod
     def of(number: Form | int) -> Form:
@@ -36,30 +37,38 @@ class Form:
 
     @property
     def constant(self) -> int | None:
-        return self.offset if len(self.terms) == (() in self.terms) else None
+        terms = self.terms
+        return terms.get((), 0) if len(terms) == (() in terms) else None
 
     @property
     def atoms(self) -> set[Value]:
         return {atom for monomial in self.terms for atom in monomial}
 
     def __add__(self, other: Form | int) -> Form:
-        terms = dict(self.terms)
-        for monomial, coefficient in Form.of(other).terms.items():
-            if total := terms.get(monomial, 0) + coefficient:
-                terms[monomial] = total
-            else:
-                del terms[monomial]
-        return Form(terms)
+        return self.plus(other, 1)
 
     def __sub__(self, other: Form | int) -> Form:
-        return self + other * -1
+        return self.plus(other, -1)
+
+    def plus(self, other: Form | int, times: int) -> Form:
+        terms = dict(self.terms)
+        for monomial, coefficient in other.terms.items() if type(other) is Form else [((), other)]:
+            if total := terms.get(monomial, 0) + coefficient * times:  # type: ignore[operator]
+                terms[monomial] = total
+            else:
+                terms.pop(monomial, None)
+        return Form(terms)
 
     def __neg__(self) -> Form:
         return self * -1
 
     def __mul__(self, other: Form | int) -> Form:
         if isinstance(other, int):
-            return Form({monomial: c * other for monomial, c in self.terms.items() if other})
+            scaled = {monomial: c * other for monomial, c in self.terms.items() if other}
+            return self if other == 1 else Form(scaled)
+        for number, rest in ((other.constant, self), (self.constant, other)):
+            if number is not None:
+                return rest * number
         total = Form({})
         for theirs, scale in other.terms.items():
             total += Form({_product(ours + theirs): c * scale for ours, c in self.terms.items()})

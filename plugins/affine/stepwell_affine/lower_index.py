@@ -89,7 +89,7 @@ def lower_division(new: Rewriter, op: Op) -> Value:
 @rule(affine.compare)
 def lower_decided_comparison(new: Rewriter, op: Op) -> Replacement:
     """Parsed IR is not yet normalized, and this is the last chance to drop a bounds check."""
-    return affine.decide_by_ranges(op)
+    return None if op.is_normal else affine.decide_by_ranges(op)
 
 
 @rule(*_COUNTERPARTS)
@@ -115,7 +115,9 @@ _LOWERED = [axiom for each in RULES for axiom in each.axioms]
 
 
 def _run(function: Function, context: Context) -> Function:
-    if not function.body.axioms.isdisjoint([affine.floordiv, affine.rem, *_REPLACED_FIRST]):
+    body, divisions = function.body, (affine.floordiv, affine.rem)
+    is_raw = any(op.axiom in divisions and not op.is_normal for op in body.walk())
+    if is_raw or not body.axioms.isdisjoint(_REPLACED_FIRST):
         # Nothing is reused, since parsed IR is not yet normalized.
         function = Rewriter([reduce_in_order]).function(function, reuse=False)
     return ToIntegers(context.rules).function(function)

@@ -7,7 +7,6 @@ do not wrap: whoever builds index arithmetic that might leave 64 bits must check
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from stepwell import Interface, Op, Value
@@ -36,23 +35,32 @@ BOUNDS: Interface[Callable[[Op, Value], Bounds]] = Interface(
 )
 
 
+_NO_BOUNDS = Bounds()
+
+
 class _Facts:
+    """`proofs` holds the outcome of each claim in which this value is the youngest atom."""
+
+    __slots__ = ("bounds", "form", "interval", "proofs")
+
     def __init__(self, value: Value) -> None:
         op = value.op
         expand = EXPANDS.get(op.axiom) if op and not value.is_param else None
         self.form = expand(op) if op and expand else Form.atom(value)
         known = BOUNDS.get(op.axiom) if op else None
-        self.bounds = known(op, value) if op and known else Bounds()
+        self.bounds = known(op, value) if op and known else _NO_BOUNDS
+        self.interval = _interval_within(self.bounds) if known else (LEAST, GREATEST)
+        self.proofs: dict[Form, bool] = {}
 
-    @cached_property
-    def interval(self) -> tuple[int, int]:
-        lower, upper, scale, cases = self.bounds
-        least = [-(-interval(Form.of(bound))[0] // scale) for bound in lower]
-        greatest = [interval(Form.of(bound))[1] // scale for bound in upper]
-        if cases:
-            least.append(min(interval(case)[0] for case in cases))
-            greatest.append(max(interval(case)[1] for case in cases))
-        return max([LEAST, *least]), min([GREATEST, *greatest])
+
+def _interval_within(bounds: Bounds) -> tuple[int, int]:
+    lower, upper, scale, cases = bounds
+    least = [-(-interval(Form.of(bound))[0] // scale) for bound in lower]
+    greatest = [interval(Form.of(bound))[1] // scale for bound in upper]
+    if cases:
+        least.append(min(interval(case)[0] for case in cases))
+        greatest.append(max(interval(case)[1] for case in cases))
+    return max([LEAST, *least]), min([GREATEST, *greatest])
 
 
 def _facts(value: Value) -> _Facts:
@@ -61,11 +69,10 @@ def _facts(value: Value) -> _Facts:
     while value.memo is None:
         last = pending[-1]
         inputs = last.op.operands if last.op else ()
-        if unknown := [v for v in inputs if v.type is value.type and v.memo is None]:
+        if unknown := [v for v in inputs if v.memo is None and v.type is value.type]:
             pending += unknown
         elif pending.pop().memo is None:
             last.memo = _Facts(last)
-            _ = last.memo.interval
     facts: _Facts = value.memo
     return facts
 
@@ -78,15 +85,18 @@ def form(index: Value | Form | int) -> Form:
 
 def interval(index: Value | Form) -> tuple[int, int]:
     """Constants between which the index lies."""
-    least = greatest = 0
-    for monomial, coefficient in form(index).terms.items():
-        low = high = coefficient
-        for atom in monomial:
-            a, b = _facts(atom).interval
-            corners = (low * a, low * b, high * a, high * b)
-            low, high = min(corners), max(corners)
-        least, greatest = least + low, greatest + high
-    return least, greatest
+    polynomial = form(index)
+    if polynomial.interval is None:
+        least = greatest = 0
+        for monomial, coefficient in polynomial.terms.items():
+            low = high = coefficient
+            for atom in monomial:
+                a, b = (atom.memo or _facts(atom)).interval
+                corners = (low * a, low * b, high * a, high * b)
+                low, high = min(corners), max(corners)
+            least, greatest = least + low, greatest + high
+        polynomial.interval = least, greatest
+    return polynomial.interval
 
 
 def at_most(small: Value | Form | int, large: Value | Form | int) -> bool:
@@ -95,7 +105,7 @@ def at_most(small: Value | Form | int, large: Value | Form | int) -> bool:
 
 
 def less(small: Value | Form | int, large: Value | Form | int) -> bool:
-    return at_most(form(small) + 1, large)
+    return _Prover().nonnegative(form(large) - form(small) - 1)
 
 
 def differ(a: Value | Form | int, b: Value | Form | int) -> bool:
@@ -126,13 +136,20 @@ class _Prover:
         if least >= 0 or greatest < 0 or self.steps < 0:
             return least >= 0
         atom = max(claim.atoms, key=lambda atom: atom.serial)
+        proofs = _facts(atom).proofs
+        if (holds := proofs.get(claim)) is None:
+            holds = self._by_bounds(claim, atom)
+            if holds or self.steps >= 0:
+                proofs[claim] = holds
+        return holds
+
+    def _by_bounds(self, claim: Form, atom: Value) -> bool:
         factor, rest = claim.split(atom)
-        facts = _facts(atom)
-        lower, upper, scale, cases = facts.bounds
+        lower, upper, scale, cases = _facts(atom).bounds
         rises = self.nonnegative(factor)
         if rises or self.nonnegative(-factor):
-            for bound in lower if rises else upper:
-                # The claim is an integer, so a multiple of it that exceeds -scale is not negative.
-                if self.nonnegative(factor * bound + rest * scale + (scale - 1)):
-                    return True
+            # The claim is an integer, so a multiple of it that exceeds -scale is not negative.
+            slack = rest if scale == 1 else rest * scale + (scale - 1)
+            if any(self.nonnegative(factor * end + slack) for end in (lower if rises else upper)):
+                return True
         return bool(cases) and all(self.nonnegative(factor * case + rest) for case in cases)

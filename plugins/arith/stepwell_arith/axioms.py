@@ -73,8 +73,9 @@ def constant(value: Any, type: Type) -> Value:
 
 
 def fold_constants(op: Op) -> Replacement:
-    if any(operand.constant is None for operand in op.operands):
-        return None
+    for operand in op.operands:
+        if operand.constant is None:
+            return None
     assert op.axiom.evaluate
     with np.errstate(all="ignore"):
         value = op.axiom.evaluate(*(v.type.literal(v.constant) for v in op.operands), **op.attrs)

@@ -52,6 +52,7 @@ def emit_loop(out: Emitter, op: Op) -> Any:
         for param, first, following in zip(params, real(op.operands), yields, strict=True)
     ]
     hint = f", !llvm.loop {out.as_it_stands()}" if _is_scheduled(region) else ""
+    out.has_scalar_loops |= not hint
     out.do(f"br i1 {out[again]}, label %{head}, label %{done}{hint}")
     out.begin(done)
     return [out[value] for value in yields]

@@ -22,6 +22,9 @@ from stepwell_mem.axioms import PointerType
 OUT_OF_MEMORY = 1
 """The status of a failed allocation. 0 is success, and each check has a higher one."""
 
+SCALAR_LOOPS = '"stepwell-scalar-loops"'
+"""The attribute of a function with loops that no schedule has shaped."""
+
 
 def llvm_type(type: Type) -> str:
     match type:
@@ -96,6 +99,7 @@ class Emitter:
         self.function, self.block = function, "entry"
         self.lines: list[str] = []
         self.stack: list[str] = []
+        self.has_scalar_loops = False
         body, attrs = function.body, function.attrs
         params = []
         for param in real(body.params):
@@ -110,6 +114,7 @@ class Emitter:
         head = f"define {'' if exported else 'internal '}{self.return_type(function)} "
         head += f"{quoted(self.symbols[function.name])}({', '.join(params)}) nounwind"
         head += " alwaysinline" * bool(attrs.get("inline"))
+        head += f" {SCALAR_LOOPS}" * self.has_scalar_loops
         return "\n".join([head + " {", "entry:", *self.stack, *self.lines, "}"])
 
     @contextmanager

@@ -14,6 +14,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from stepwell import CompileError, ConfigError, Target
+from stepwell_llvm.emitter import SCALAR_LOOPS
 
 _LOCK = threading.RLock()  # a target machine and LLVM's global context serve one thread at a time
 _libraries = itertools.count()
@@ -40,14 +41,21 @@ class Machine:
         )
 
     def optimized(self, text: str) -> Any:
-        """Scalar clean-up only: vectors and tiles are already decided."""
+        """Vectors and tiles are already decided, so only scalar loops get the whole pipeline."""
         with self._exclusively():
             module = self._parse(text)
             options = llvm.create_pipeline_tuning_options(speed_level=2)
             options.loop_vectorization = options.slp_vectorization = False
             options.loop_interleaving = False
             builder = llvm.create_pass_builder(self._tuned, options)
-            builder.getModulePassManager().run(module, builder)
+            light = llvm.create_new_module_pass_manager()
+            light.add_always_inliner_pass()
+            light.add_simplify_cfg_pass()
+            light.add_instruction_combine_pass()
+            light.run(module, builder)
+            for function in module.functions:
+                if any(SCALAR_LOOPS.encode() in each for each in function.attributes):
+                    builder.getFunctionPassManager().run(function, builder)
             return module
 
     @contextmanager

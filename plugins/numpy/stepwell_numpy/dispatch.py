@@ -13,6 +13,7 @@ from typing import Any
 
 from stepwell import CompileError, Location, Module, StepwellError
 from stepwell.backend import Linker
+from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
 from stepwell_numpy.contributions import FunctionTable
 from stepwell_numpy.inputs import Knowledge
@@ -137,6 +138,7 @@ class Dispatcher:
             self.families[nesting, kinds] = _Family(kept)
         return self.families[nesting, kinds]
 
+    @collecting_rarely()
     def _specialize(self, family: _Family, call: Any, attempt: int) -> None:
         if attempt > _MOST_ATTEMPTS:
             code = self.jitted.__wrapped__.__code__
