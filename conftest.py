@@ -19,11 +19,15 @@ settings.register_profile("quick", max_examples=25, derandomize=True, **common)
 settings.register_profile("thorough", max_examples=2500, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
+# Tests patch the compiler's insides, which no key covers. Those of the cache turn it on.
+os.environ["STEPWELL_CACHE"] = "0"
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _keep_temporary_files_together(tmp_path_factory):
     """Tests of faulty phases leave reproducers behind."""
     tempfile.tempdir = os.environ["TMPDIR"] = str(tmp_path_factory.mktemp("scratch"))
+    os.environ["STEPWELL_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,7 +4,7 @@ NumPy programmers need `jit` and `CompileError`. The rest is for building IR and
 """
 
 from stepwell.axiom import Axiom, Interface, Replacement, axiom, axioms_in
-from stepwell.backend import Backend, Target
+from stepwell.backend import Backend, CachingBackend, Target
 from stepwell.builder import Body, Builder, active, build_function
 from stepwell.compiler import Compiler
 from stepwell.config import Settings
@@ -28,10 +28,10 @@ from stepwell.types import BOOL, Port, Shape, Type
 from stepwell.verify import verify
 
 __all__ = [
-    "BOOL", "Axiom", "Backend", "Body", "Builder", "CompileError", "Compiler", "ConfigError",
-    "Context", "Effect", "Function", "IRError", "Interface", "Location", "Module", "Op", "Phase",
-    "PluginError", "Port", "Region", "Replacement", "Rewriter", "Rule", "Settings", "Shape",
-    "StepwellError", "Target", "Type", "Value", "active", "axiom", "axioms_in", "build_function",
-    "debug", "hookimpl", "hookspec", "inline", "jit", "print_module", "require", "rule", "types_of",
-    "verify",
+    "BOOL", "Axiom", "Backend", "Body", "Builder", "CachingBackend", "CompileError", "Compiler",
+    "ConfigError", "Context", "Effect", "Function", "IRError", "Interface", "Location", "Module",
+    "Op", "Phase", "PluginError", "Port", "Region", "Replacement", "Rewriter", "Rule", "Settings",
+    "Shape", "StepwellError", "Target", "Type", "Value", "active", "axiom", "axioms_in",
+    "build_function", "debug", "hookimpl", "hookspec", "inline", "jit", "print_module", "require",
+    "rule", "types_of", "verify",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 Entry = Callable[..., Any]
 Linker = Callable[[Entry], Entry]
 """Takes the function to call instead when arguments do not fit, and gives the entry point."""
+
+Remember = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
+"""Takes the parts of a key and what builds the bytes, and gives those from the cache if it can."""
 
 
 @dataclass(frozen=True)
@@ -50,3 +53,23 @@ class Backend(ABC):
     @abstractmethod
     def load(self, module: Module, convention: Convention) -> Linker:
         """Make the module's first function callable from Python."""
+
+
+class CachingBackend(Backend):
+    """A backend whose code can outlive the process, so that the core caches it."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """What decides the code beside the plugins and the `target`, such as tools' versions."""
+
+    @abstractmethod
+    def build(self, module: Module, convention: Convention) -> bytes:
+        """An image that holds no address, and serves any convention with the same `outline`."""
+
+    @abstractmethod
+    def link(self, image: bytes, convention: Convention, remember: Remember) -> Linker:
+        """Load an image. `remember` is for code that images share, such as a runtime."""
+
+    def load(self, module: Module, convention: Convention) -> Linker:
+        return self.link(self.build(module, convention), convention, lambda _, build: build())

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell import debugging, registry
-from stepwell.backend import Backend, Entry, Linker
-from stepwell.config import Settings
+from stepwell.backend import Backend, CachingBackend, Entry, Linker
+from stepwell.config import Settings, shown
 from stepwell.errors import (
     CompileError,
     ConfigError,
@@ -19,22 +19,25 @@ from stepwell.errors import (
     StepwellError,
     suggest,
 )
+from stepwell.fingerprint import module_parts
 from stepwell.garbage import collecting_rarely
 from stepwell.ir import Module
-from stepwell.parser import parse_module
+from stepwell.locking import COMPILING
 from stepwell.phase import Context, Phase, matching, ordered, verify_after
-from stepwell.reproducer import save_reproducer
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
 
 
 class Compiler:
-    """With `verifies`, the IR is verified after each phase, and a fault is blamed on the phase."""
+    """With `verifies`, the IR is verified after each phase, and a fault is blamed on the phase.
+
+    `cache_hits` counts the modules that were loaded without being compiled.
+    """
 
     def __init__(self, settings: Settings | None = None, verifies: bool = False) -> None:
         self.settings = settings = settings or Settings()
-        self.verifies = verifies
+        self.verifies, self.cache_hits = verifies, 0
         plugins = registry.installed(registry.PLUGINS)
         for name in settings.plugins or ():
             if name not in plugins:
@@ -98,10 +101,12 @@ class Compiler:
                 hint = suggest(name, phase.options)
                 raise self.settings.error(key, "there is no such option", hint)
             if type(value) is not (wanted := type(phase.options[name])):
-                raise self.settings.error(key, f"expected {wanted.__name__}, found {value!r}")
+                raise self.settings.error(key, f"expected {wanted.__name__}, found {shown(value)}")
         return {**phase.options, **given}
 
     def parse(self, text: str, file: str = "<string>") -> Module:
+        from stepwell.parser import parse_module  # here, as compiling Python has no use for it
+
         known = self.registry
         return parse_module(text, known.axioms, known.types, file, self._explain_unknown)
 
@@ -129,6 +134,8 @@ class Compiler:
             if after is not module and (self.verifies or debugging.current().verify):
                 verify_after(phase, after)
         except Exception as error:
+            from stepwell.reproducer import save_reproducer  # here, as it is seldom needed
+
             fault = _blamed(phase, error)
             changed = self.settings.phases.get(phase.name, {})
             advice = save_reproducer(module, phase.name, self.settings.backend, changed)
@@ -150,7 +157,31 @@ class Compiler:
         return self.backend.code(self._for_backend(module))
 
     def load(self, module: Module, convention: Convention) -> Linker:
-        return self.backend.load(self._for_backend(module), convention)
+        with COMPILING:
+            if self.settings.cache and isinstance(self.backend, CachingBackend):
+                return self._load_through_cache(self.backend, module, convention)
+            return self.backend.load(self._for_backend(module), convention)
+
+    def _load_through_cache(
+        self, backend: CachingBackend, module: Module, convention: Convention
+    ) -> Linker:
+        from stepwell.caching import CodeCache  # here, as it imports NumPy
+
+        observers = self.registry.hook.stepwell_after_phase.get_hookimpls()
+        is_watched = self.verifies or observers or debugging.current() != debugging.Debug()
+        lowered, is_hit = self._for_backend(module) if is_watched else None, True
+
+        def build() -> bytes:
+            nonlocal is_hit
+            is_hit = False
+            return backend.build(lowered or self._for_backend(module), convention)
+
+        phases = repr([(phase.name, self._options(phase)) for phase in self.pipeline])
+        parts = [self.settings.backend, phases, convention.outline.text, *module_parts(module)]
+        cache = CodeCache(backend)
+        linker = backend.link(cache.remember(parts, build), convention, cache.remember)
+        self.cache_hits += is_hit
+        return linker
 
     @collecting_rarely()
     def compile(self, module: Module) -> Entry:

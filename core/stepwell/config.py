@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import reprlib
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ class Settings:
     disable: tuple[str, ...] = ()
     plugins: tuple[str, ...] | None = None
     phases: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    cache: bool = field(default_factory=lambda: _cache_switch() is not False)
     file: Path | None = None
     overridden: frozenset[str] = frozenset()
     """The settings that an argument or the environment gave, for which `file` is not to blame."""
@@ -47,6 +49,7 @@ _FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "plugins": (_is_names, "a list of plugin names"),
     "disable": (_is_names, "a list of phase or plugin names"),
     "phases": (_is_tables, "one table of options per phase"),
+    "cache": (lambda value: isinstance(value, bool), "true or false"),
 }
 
 
@@ -58,6 +61,21 @@ def chosen_plugins() -> tuple[str, ...] | None:
     return names_in(os.environ.get("STEPWELL_PLUGINS", "")) or None
 
 
+def _cache_switch() -> bool | None:
+    given = os.environ.get("STEPWELL_CACHE", "")
+    if given not in ("", "0", "1"):
+        raise ConfigError(f"STEPWELL_CACHE must be 0 or 1, not {shown(given)}")
+    return given == "1" if given else None
+
+
+def shown(value: Any) -> str:
+    """A setting's value, cut short."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # an integer too long for Python to write
+        return "a huge number"
+
+
 def load_settings(folder: Path, **arguments: Any) -> Settings:
     """The settings for code in `folder`. An argument that is None is not given."""
     settings = Settings()
@@ -66,7 +84,8 @@ def load_settings(folder: Path, **arguments: Any) -> Settings:
         if os.path.isfile(file := parent / "pyproject.toml"):
             settings = _updated(Settings(file=file), _read_table(file))
             break
-    given = {"backend": os.environ.get("STEPWELL_BACKEND") or None, "plugins": chosen_plugins()}
+    given: dict[str, Any] = {"backend": os.environ.get("STEPWELL_BACKEND") or None}
+    given |= {"plugins": chosen_plugins(), "cache": _cache_switch()}
     given |= {key: value for key, value in arguments.items() if value is not None}
     given = {key: value for key, value in given.items() if value is not None}
     return _updated(replace(settings, overridden=frozenset(given)), given)
@@ -89,7 +108,7 @@ def _updated(settings: Settings, table: Mapping[str, Any]) -> Settings:
             raise settings.error(key, "there is no such setting", suggest(key, _FORMS))
         fits, form = _FORMS[key]
         if not fits(value):
-            raise settings.error(key, f"expected {form}, found {value!r}")
+            raise settings.error(key, f"expected {form}, found {shown(value)}")
         if key == "phases":
             _require_quoted_names(settings, value)
             old = settings.phases

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,6 +157,10 @@ class Convention:
         single = results[0] if results else FixedResult(None)
         return Convention(tuple(params), results if len(results) > 1 else single)
 
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self)
+
     def exception(self, error: str, message: str) -> BaseException:
         kind = self.errors.get(error) or getattr(builtins, error, None)
         is_builtin = isinstance(kind, type) and issubclass(kind, BaseException)
@@ -195,6 +200,36 @@ class Convention:
             return fallback(*args)
 
         return entry
+
+
+class Outline:
+    """A convention as `text`, in which numbers stand for its `objects`.
+
+    Code that was built for one convention serves another with the same text, given its objects.
+    """
+
+    def __init__(self, convention: Convention) -> None:
+        self.objects: list[Any] = []
+        self.numbers: dict[int, int] = {}  # by id
+        guards = f"{len(convention.guards)} {self._number(convention.guards)}"
+        described = self._describe((convention.params, convention.result))
+        self.text = f"{described} {guards} {sorted(convention.callbacks)}"
+
+    def _number(self, thing: Any) -> str:
+        if id(thing) not in self.numbers:
+            self.numbers[id(thing)] = len(self.objects)
+            self.objects.append(thing)
+        return f"#{self.numbers[id(thing)]}"
+
+    def _describe(self, part: Any) -> str:
+        if isinstance(part, FixedParam | FixedResult):
+            return type(part).__name__ + self._number(part.value)
+        if isinstance(part, np.dtype | type):
+            return repr(part) + self._number(part)
+        if isinstance(part, tuple) or is_dataclass(part):
+            items = part if isinstance(part, tuple) else vars(part).values()
+            return f"{type(part).__name__}({','.join(map(self._describe, items))})"
+        return repr(part)
 
 
 def _assemble(result: Result, values: Sequence[Any], args: Sequence[Any]) -> Any:

@@ -41,6 +41,11 @@ def stepwell_rules(phase: str) -> Iterable[Rule] | None:
 
 
 @hookspec
+def stepwell_cache_key() -> Iterable[str] | None:
+    """Whatever changes this plugin's output and is not in its files, such as a variable's value."""
+
+
+@hookspec
 def stepwell_after_phase(phase: Phase, before: Module, after: Module) -> None:
     """Observe a phase that has run. `after` is `before` if it had nothing to do."""
 

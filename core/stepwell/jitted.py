@@ -13,7 +13,9 @@ from stepwell import registry
 from stepwell.backend import Entry, Linker
 from stepwell.compiler import Compiler
 from stepwell.config import load_settings
+from stepwell.garbage import collecting_rarely
 from stepwell.ir import Module
+from stepwell.locking import COMPILING
 from stepwell.printer import print_module
 from stepwell.report import Explanation
 
@@ -34,7 +36,7 @@ class Frontend(Protocol):
 
 
 class Jitted:
-    """A compiled function. `compile_count` is the number of specializations built so far."""
+    """A compiled function. `compile_count` is the number of specializations built or loaded."""
 
     # A slot, not a method: a call then reaches the native entry with no Python frame between.
     __slots__ = ("__call__", "__dict__", "__weakref__")
@@ -49,15 +51,19 @@ class Jitted:
             raise TypeError(f"stepwell.jit needs a Python function, not {function!r}")
         functools.update_wrapper(self, function)
         folder = Path(function.__code__.co_filename).parent
-        self.compiler = Compiler(load_settings(folder, **settings))
-        _ = (
-            self.compiler.backend.target
-        )  # a backend that cannot be set up fails here, not in a call
         self.fastmath = fastmath
         self.compile_count = 0
-        frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)
-        self.frontend: Frontend = frontend(self)
+        with COMPILING, collecting_rarely():
+            self.compiler = Compiler(load_settings(folder, **settings))
+            _ = self.compiler.backend.target  # if it cannot be set up, fail here and not in a call
+            frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)
+            self.frontend: Frontend = frontend(self)
         self.__call__ = self.frontend
+
+    @property
+    def cache_hits(self) -> int:
+        """How many of the specializations came from the cache."""
+        return self.compiler.cache_hits
 
     def load(self, module: Module, convention: Convention) -> Linker:
         """For frontends: compile one specialization."""
@@ -99,10 +105,15 @@ def jit(
     backend: str | None = None,
     fastmath: bool = False,
     pipeline: Sequence[str] | None = None,
+    cache: bool | None = None,
 ) -> Jitted: ...
 @overload
 def jit(
-    *, backend: str | None = None, fastmath: bool = False, pipeline: Sequence[str] | None = None
+    *,
+    backend: str | None = None,
+    fastmath: bool = False,
+    pipeline: Sequence[str] | None = None,
+    cache: bool | None = None,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -110,11 +121,14 @@ def jit(
     backend: str | None = None,
     fastmath: bool = False,
     pipeline: Sequence[str] | None = None,
+    cache: bool | None = None,
 ) -> Any:
     """Compile a function when it is called, to one that does what the plain function does.
 
-    `fastmath` lets float arithmetic contract, reassociate and use reciprocals. `backend` and
-    `pipeline` override the settings in the nearest pyproject.toml above the function's file.
+    `fastmath` lets float arithmetic contract, reassociate and use reciprocals. The others override
+    the settings in the nearest pyproject.toml above the function's file.
     """
-    make = functools.partial(Jitted, fastmath=fastmath, backend=backend, pipeline=pipeline)
+    make = functools.partial(
+        Jitted, fastmath=fastmath, backend=backend, pipeline=pipeline, cache=cache
+    )
     return make if function is None else make(function)

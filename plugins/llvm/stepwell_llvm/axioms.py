@@ -56,9 +56,24 @@ def scratch(*, words: int) -> Type:
     return I64
 
 
+@axiom("llvm.symbol", floats=True)
+def symbol(*, name: str, size: int = 0) -> Type:
+    """The address of a symbol. With a `size`, it is defined here as that many zero bytes."""
+    require(name and "\0" not in name, "`name` is not a name")
+    require(type(size) is int and 0 <= size <= 1 << 16, "`size` is out of range")
+    return I64
+
+
+@axiom("llvm.text", floats=True)
+def text(*, value: str) -> Type:
+    """The address of a C string."""
+    return I64
+
+
 @axiom("llvm.invoke", effects=Effect.ANY)
-def invoke(address: Type, *args: Type, results: tuple[Type, ...] = ()) -> Any:
-    """Call the C function at an address."""
+def invoke(address: Type, *args: Type, results: tuple[Type, ...] = (), named: int = 0) -> Any:
+    """Call the C function at an address. If it is variadic, `named` counts its other parameters."""
+    require(type(named) is int and 0 <= named <= len(args), "`named` is out of range")
     _require_words(address)
     require(len(results) <= 1, "a C function has at most one result")
     return results

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from stepwell import Axiom, Backend, Module, Target
-from stepwell.backend import Linker
+from stepwell import Axiom, CachingBackend, Module, Target
+from stepwell.backend import Linker, Remember
 from stepwell.errors import DisabledPluginError
 from stepwell_llvm.emitter import Emitter
+from stepwell_llvm.image import Image
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
     from stepwell.registry import Registry
+    from stepwell_llvm.machine import Machine
 
 
-class LlvmBackend(Backend):
+class LlvmBackend(CachingBackend):
     def __init__(self, registry: Registry) -> None:
         super().__init__(registry)
         if not hasattr(registry.hook, "stepwell_llvm_emitters"):
@@ -23,23 +25,36 @@ class LlvmBackend(Backend):
         self.rules = [rule for rules in registry.hook.stepwell_llvm_emitters() for rule in rules]
         self.axioms = {axiom for rule in self.rules for axiom in rule.axioms}
 
-    @cached_property
-    def _loader(self) -> Any:
-        from stepwell_llvm import loader  # here, as a command may have no use for LLVM
+    # Modules are imported as they are needed, since a command or a cached function needs few.
 
-        return loader
+    @cached_property
+    def machine(self) -> Machine:
+        from stepwell_llvm.machine import host
+
+        return host()
 
     @cached_property
     def target(self) -> Target:  # type: ignore[override]
-        found: Target = self._loader.host().target
-        return found
+        return self.machine.target
+
+    @property
+    def identity(self) -> str:
+        return self.machine.identity
 
     def accepts(self, axiom: Axiom) -> bool:
         return axiom in self.axioms
 
     def code(self, module: Module) -> str:
-        return Emitter(module, self.rules, self._loader.host().triple).text()
+        from stepwell_llvm.polling import Polls
 
-    def load(self, module: Module, convention: Convention) -> Linker:
-        linker: Linker = self._loader.load(module, self.rules, convention)
-        return linker
+        return Emitter(module, self.rules, self.machine.triple, Polls(module)).text()
+
+    def build(self, module: Module, convention: Convention) -> bytes:
+        from stepwell_llvm import assembler
+
+        return assembler.build(module, self.rules, convention).to_bytes()
+
+    def link(self, image: bytes, convention: Convention, remember: Remember) -> Linker:
+        from stepwell_llvm import loader
+
+        return loader.load(Image.from_bytes(image), convention, remember)

@@ -12,7 +12,7 @@ import struct
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,9 @@ from stepwell_affine.loops import spawn
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap
 from stepwell_llvm.emitter import Emitter, real
-from stepwell_llvm.words import WORD, call, do, either, set_word, write
+from stepwell_llvm.record import ARGUMENTS, CALL_WORDS, OWNER, RING, WORD
+from stepwell_llvm.words import address_of, call, do, either, set_word, word_at, write
 from stepwell_mem.callbacks import callback
-
-ARGUMENTS = heap.CALL_WORDS * WORD
-"""Where, just after a call's record, the entry notes the address of its arguments."""
 
 _REQUEST = struct.Struct("4q")
 _Allocate = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 4)
@@ -62,12 +60,45 @@ def _require_calling_thread(module: Module) -> None:
             pending += [op.attrs["callee"]] if op.axiom in CALLS else []
 
 
-class _Site:
-    def __init__(self, op: Op, callbacks: Callbacks) -> None:
+class Site(NamedTuple):
+    """A call to Python, as data that JSON can hold."""
+
+    name: str
+    words: int
+    takes: Sequence[Port]
+    gives: Sequence[Port]
+
+
+def sites_of(module: Module, ops: Sequence[Op], callbacks: Callbacks) -> list[Site]:
+    sites = []
+    for op in ops:
         ports = CALLS_PYTHON.get(op.axiom)
         assert ports
-        self.callback, self.words = Callback.named_by(op, callbacks), len(real(op.operands))
-        self.takes, self.gives = ports(op)
+        sites.append(
+            Site(Callback.named_by(op, callbacks).name, len(real(op.operands)), *ports(op))
+        )
+    if sites:
+        _require_calling_thread(module)
+    return sites
+
+
+def _ports(listed: Sequence[Any]) -> list[Port]:
+    return [Port(dtype, None if shape is None else tuple(shape)) for dtype, shape in listed]
+
+
+def call_python(record: Value, site: Value, row: Value) -> Value:
+    """The native side. Gives zero if an exception is set."""
+    request = machine.scratch(words=_REQUEST.size // WORD)
+    for position, value in enumerate([record, site, row, request]):
+        write(request + position * WORD, value)
+    state = call("PyGILState_Ensure")
+    packed = call("PyBytes_FromStringAndSize", request, _REQUEST.size)
+    server = address_of("sw.server")
+    answer = either(packed.ne(0), lambda: call("PyObject_CallOneArg", server, packed), lambda: 0)
+    do("Py_DecRef", packed)
+    do("Py_DecRef", answer)
+    do("PyGILState_Release", state)
+    return answer
 
 
 class _Lender(SimpleNamespace):
@@ -78,29 +109,14 @@ class Server:
     """Python's side of a module's callbacks. `library` is the code, whose constants it may lend."""
 
     def __init__(
-        self, module: Module, ops: Sequence[Op], convention: Convention, runtime: Mapping[str, int]
+        self, sites: Sequence[Any], convention: Convention, runtime: Mapping[str, int]
     ) -> None:
-        _require_calling_thread(module)
-        self.sites = [_Site(op, convention.callbacks) for op in ops]
+        self.sites = [Site(name, words, *map(_ports, ports)) for name, words, *ports in sites]
+        self.callbacks = [Callback(s.name, convention.callbacks[s.name]) for s in self.sites]
         self.arity = len(convention.params)
         self.allocate = _Allocate(runtime["stepwell_allocate"])
         self.end_call = _EndCall(runtime["stepwell_end_call"])
         self.library: Any = None
-
-    def call_python(self, record: Value, site: Value, row: Value) -> Value:
-        """The native side. Gives zero if an exception is set."""
-        request = machine.scratch(words=_REQUEST.size // WORD)
-        for position, value in enumerate([record, site, row, request]):
-            write(request + position * WORD, value)
-        state = call("PyGILState_Ensure")
-        packed = call("PyBytes_FromStringAndSize", request, _REQUEST.size)
-        answer = either(
-            packed.ne(0), lambda: call("PyObject_CallOneArg", id(self), packed), lambda: 0
-        )
-        do("Py_DecRef", packed)
-        do("Py_DecRef", answer)
-        do("PyGILState_Release", state)
-        return answer
 
     def __call__(self, request: bytes) -> None:
         record, number, row, deepest = _REQUEST.unpack(request)
@@ -119,7 +135,7 @@ class Server:
         try:
             given = ctypes.string_at(row, site.words * WORD)
             args = list(_operands(site.takes, given, lender, stack=range(deepest, record)))
-            found = site.callback.call(args, site.gives, keep)
+            found = self.callbacks[number].call(args, site.gives, keep)
         except BaseException:
             self._bequeath(record, lender)
             raise
@@ -128,9 +144,9 @@ class Server:
 
     def _bequeath(self, record: int, lender: _Lender) -> None:
         """The call is over, but a traceback may hold views. Its memory lasts as long as they do."""
-        arguments = (ctypes.py_object * self.arity).from_address(_word_at(record + ARGUMENTS))
+        arguments = (ctypes.py_object * self.arity).from_address(word_at(record + ARGUMENTS))
         lender.held = [self.library, *arguments]
-        heir = (ctypes.c_int64 * heap.CALL_WORDS)()
+        heir = (ctypes.c_int64 * CALL_WORDS)()
         _move_blocks(record, ctypes.addressof(heir))
         weakref.finalize(lender, self.end_call, heir).atexit = False
 
@@ -148,16 +164,12 @@ def _operands(ports: Sequence[Port], row: bytes, lender: _Lender, stack: range) 
         yield Loan.of(np.array(loan)) if words[at] in stack else loan  # no lender can hold a frame
 
 
-def _word_at(address: int) -> int:
-    return ctypes.c_int64.from_address(address).value
-
-
 def _move_blocks(record: int, heir: int) -> None:
     """Give the ring of one record to another, whose words are zero."""
-    old, new = record + heap.RING, heir + heap.RING
-    first, last = _word_at(old + heap.NEXT), _word_at(old + heap.PREVIOUS)
+    old, new = record + RING, heir + RING
+    first, last = word_at(old + heap.NEXT), word_at(old + heap.PREVIOUS)
     first, last = (new, new) if first == old else (first, last)
     for before, after in ((old, old), (new, first), (last, new)):
         set_word(before + heap.NEXT, after)
         set_word(after + heap.PREVIOUS, before)
-    set_word(heir + heap.OWNER, heir)
+    set_word(heir + OWNER, heir)

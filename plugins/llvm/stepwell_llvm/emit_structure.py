@@ -1,13 +1,20 @@
 """Emitters for control flow and calls."""
 
-from typing import Any
+from __future__ import annotations
 
-from stepwell import CompileError, Op, Region, rule
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from stepwell import CompileError, Op, Region, Value, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
 from stepwell_arith.types import lanes_of
 from stepwell_llvm import axioms as machine
+from stepwell_llvm.emit_polls import poll
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
+
+if TYPE_CHECKING:
+    from stepwell_llvm.polling import Stretch
 
 
 @rule(const)
@@ -40,22 +47,75 @@ def emit_branch(out: Emitter, op: Op) -> Any:
 
 @rule(loop)
 def emit_loop(out: Emitter, op: Op) -> Any:
-    (region,), before, head, done = op.regions, out.block, out.fresh("loop"), out.fresh("done")
-    out.do(f"br label %{head}")
-    out.begin(head)
-    top, params = len(out.lines), real(region.params)
-    out.names.update({param: out.fresh() for param in params})
+    polled = out.polls.loops if out.polls else {}
+    initial = [out[value] for value in real(op.operands)]
+    if stretch := polled.get(op):
+        return _emit_in_stretches(out, op.regions[0], initial, stretch)
+    return _emit_trips(out, op.regions[0], initial, polls=op in polled)
+
+
+def _emit_trips(
+    out: Emitter,
+    region: Region,
+    initial: Sequence[str],
+    polls: bool = False,
+    test: Callable[[], str] | None = None,
+) -> list[str]:
+    """`test` emits what stands for the region's own condition."""
+    names, close = _begin_loop(out, real(region.params), initial)
+    out.names.update(zip(real(region.params), names, strict=True))
     again, *yields = out.region(region)
-    out.lines[top:top] = [
-        f"  {out[param]} = phi {llvm_type(param.type)} [{out[first]}, %{before}], "
-        f"[{out[following]}, %{out.block}]"
-        for param, first, following in zip(params, real(op.operands), yields, strict=True)
-    ]
+    if polls:
+        poll(out)
+    condition, done = test() if test else out[again], out.fresh("done")
+    following = [out[value] for value in yields]
     hint = f", !llvm.loop {out.as_it_stands()}" if _is_scheduled(region) else ""
     out.has_scalar_loops |= not hint
-    out.do(f"br i1 {out[again]}, label %{head}, label %{done}{hint}")
+    out.do(f"br i1 {condition}, label %{close(following)}, label %{done}{hint}")
     out.begin(done)
-    return [out[value] for value in yields]
+    return following
+
+
+def _emit_in_stretches(
+    out: Emitter, region: Region, initial: Sequence[str], stretch: Stretch
+) -> list[str]:
+    """do: (do body while i < min(bound, first + span)); poll while i < bound"""
+    tested, bound, _ = stretch.counter
+    first, close = _begin_loop(out, real(region.params), initial)
+    far = out.value(f"add i64 {first[0]}, {stretch.span}")  # if it wraps, each trip polls
+    near = out.call("i64", "llvm.smin.i64", f"i64 {far}", out.typed(bound))
+
+    def below(limit: str) -> str:
+        return out.value(f"icmp slt {out.typed(tested)}, {limit}")
+
+    following = _emit_trips(out, region, first, test=lambda: below(near))
+    pause, done = out.fresh("pause"), out.fresh("done")
+    weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
+    out.do(f"br i1 {below(out[bound])}, label %{pause}, label %{done}, {weights}")
+    out.begin(pause)
+    poll(out)
+    out.do(f"br label %{close(following)}, !llvm.loop {out.as_it_stands()}")
+    out.begin(done)
+    return following
+
+
+def _begin_loop(
+    out: Emitter, params: Sequence[Value], initial: Sequence[str]
+) -> tuple[list[str], Callable[[Sequence[str]], str]]:
+    """The carried values' names, and what takes their next values and gives the loop's label."""
+    before, head, names = out.block, out.fresh("loop"), [out.fresh() for _ in params]
+    out.do(f"br label %{head}")
+    out.begin(head)
+    top = len(out.lines)
+
+    def close(following: Sequence[str]) -> str:
+        out.lines[top:top] = [
+            f"  {name} = phi {llvm_type(param.type)} [{first}, %{before}], [{then}, %{out.block}]"
+            for name, param, first, then in zip(names, params, initial, following, strict=True)
+        ]
+        return head
+
+    return names, close
 
 
 def _is_scheduled(body: Region) -> bool:
@@ -96,7 +156,10 @@ def emit_extern(out: Emitter, op: Op) -> Any:
 def emit_invoke(out: Emitter, op: Op) -> Any:
     address, *args = real(op.operands)
     callee = out.value(f"inttoptr {out.typed(address)} to ptr")
-    return out.invoke(out.types(real(op.results)) or "void", callee, out.typed(*args)) or ()
+    returns = out.types(real(op.results)) or "void"
+    if named := op.attrs.get("named"):
+        callee = f"({out.types(args[:named])}, ...) {callee}"
+    return out.invoke(returns, callee, out.typed(*args)) or ()
 
 
 @rule(spawn)

@@ -3,7 +3,7 @@
 A function that can neither fail nor allocate, or has the attribute `c`, takes and returns its
 values plainly; a failed check in a `c` function returns zero. The first and any other is
 `i64 (ptr call, ptr results, params...)`: it returns a status, and on success fills one slot of
-`results` per value. `call` is the record of the call from Python, as `heap.py` lays it out.
+`results` per value. `call` is the record of the call from Python, as `record.py` lays it out.
 """
 
 from __future__ import annotations
@@ -13,14 +13,16 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepwell import BOOL, CompileError, Effect, Function, Module, Op, Region, Rule, Type, Value
 from stepwell_arith.types import C128, NumberType, VectorType, part_of
+from stepwell_llvm.emit_polls import guard_recursion
+from stepwell_llvm.record import OUT_OF_MEMORY as OUT_OF_MEMORY
 from stepwell_mem.axioms import PointerType
 
-OUT_OF_MEMORY = 1
-"""The status of a failed allocation. 0 is success, and each check has a higher one."""
+if TYPE_CHECKING:
+    from stepwell_llvm.polling import Polls
 
 SCALAR_LOOPS = '"stepwell-scalar-loops"'
 """The attribute of a function with loops that no schedule has shaped."""
@@ -68,10 +70,15 @@ def aggregate(values: Sequence[Value]) -> str:
 
 
 class Emitter:
-    """`failures` holds the error and message of each status, `callbacks` the calls to Python."""
+    """`failures` holds the error and message of each status, `callbacks` the calls to Python.
 
-    def __init__(self, module: Module, rules: Iterable[Rule], triple: str) -> None:
-        self.module, self.triple = module, triple
+    With `polls`, the code looks for signals and bounds its recursion.
+    """
+
+    def __init__(
+        self, module: Module, rules: Iterable[Rule], triple: str, polls: Polls | None = None
+    ) -> None:
+        self.module, self.triple, self.polls = module, triple, polls
         self.rules: dict[Any, list[Rule]] = {}
         for each in rules:
             for axiom in each.axioms:
@@ -82,7 +89,7 @@ class Emitter:
             f.name: f.name if f.attrs.get("c") else f"sw{i}." + re.sub(r"(?a)[^\w.]", "_", f.name)
             for i, f in enumerate(module.functions)
         }
-        self.failures = [("", ""), ("MemoryError", "out of memory")]
+        self.failures = [("", ""), ("MemoryError", "out of memory"), ("KeyboardInterrupt", "")]
         self.callbacks: list[Op] = []
         self.globals: dict[str, str] = {}
         self.names: dict[Value, str] = {}
@@ -106,6 +113,8 @@ class Emitter:
             self.names[param] = self.fresh()
             unaliased = attrs.get("distinct") and isinstance(param.type, PointerType)
             params.append(llvm_type(param.type) + " noalias" * bool(unaliased) + f" {self[param]}")
+        if self.polls and function.name in self.polls.recursive:
+            guard_recursion(self)
         results = self.region(body)
         if not self.is_plain(function):
             params = ["ptr %call", "ptr %results", *params]
@@ -131,6 +140,7 @@ class Emitter:
 
     def is_plain(self, function: Function) -> bool:
         may_fail = function.body.effects & (Effect.FAIL | Effect.ALLOCATE)
+        may_fail |= bool(self.polls and function.name in self.polls.failing)
         return bool(function.attrs.get("c")) or not (may_fail or function is self.module.main)
 
     def return_type(self, function: Function) -> str:

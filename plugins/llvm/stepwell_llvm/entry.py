@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell import BOOL, Function, Module, Port, Value
+from stepwell import BOOL, Function, Port, Value
 from stepwell.convention import (
     MISFIT,
     ArgumentResult,
@@ -25,18 +24,17 @@ from stepwell.convention import (
     ports,
     spread,
 )
-from stepwell.structure import MAX_CHECK_DETAILS, extern, loop
-from stepwell_affine.loops import spawn
+from stepwell.structure import MAX_CHECK_DETAILS, extern
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I32, I64, U8, from_dtype
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
-from stepwell_llvm.callbacks import ARGUMENTS
-from stepwell_llvm.emitter import real, record_offsets
+from stepwell_llvm.emitter import Emitter, real, record_offsets
+from stepwell_llvm.image import ENTRY
 from stepwell_llvm.objects import new_reference
+from stepwell_llvm.record import ARGUMENTS, CALL_WORDS, WORD
 from stepwell_llvm.words import (
-    WORD,
-    Word,
+    address_of,
     c_function,
     call,
     do,
@@ -47,9 +45,7 @@ from stepwell_llvm.words import (
     word,
     write,
 )
-from stepwell_mem.axioms import memcpy
 
-ENTRY = "stepwell_entry"
 _RAISED = 1  # no object has this address
 
 
@@ -62,23 +58,21 @@ class _Span(NamedTuple):
 class EntryBuilder:
     """The entry's `self` is a tuple whose first item is the fallback.
 
-    The code holds the addresses of this builder's objects, so it must live as long as the code.
+    The code names Python objects by symbols, which the loader binds. If it `listens`, the compiled
+    code polls for signals.
     """
 
     def __init__(
-        self, module: Module, symbol: str, convention: Convention, failures: Sequence[Any]
+        self, code: Emitter, convention: Convention, releases_gil: bool, listens: bool
     ) -> None:
-        self.main, self.symbol = module.main, symbol
-        self.convention, self.failures = convention, failures
-        self.may_be_long = not module.axioms.isdisjoint((loop, spawn, extern, memcpy))
+        self.main, self.failures, self.convention = code.module.main, code.failures, convention
+        self.symbol = code.symbols[self.main.name]
+        self.releases_gil, self.listens = releases_gil, listens
         self.takes, self.gives = ports(self.main)
         self.offsets = record_offsets(real(self.main.body.yields))
-        self.make_exception = self._exception
 
-    def _exception(self, record: bytes) -> BaseException:
-        status, *details = struct.unpack(f"{1 + MAX_CHECK_DETAILS}q", record)
-        error, message = self.failures[status]
-        return self.convention.exception(error, message.format(*details))
+    def _address(self, thing: Any, kind: str = "object") -> Value:
+        return address_of(f"sw.{kind}{self.convention.outline.numbers[id(thing)]}")
 
     def functions(self) -> list[Function]:
         return [c_function(self.entry, ENTRY), c_function(self.attempt)]
@@ -96,13 +90,15 @@ class EntryBuilder:
         guards = self.convention.guards
         passed = self._unbox_all(args)
         if guards:
-            give_up_unless(call("stepwell_guards_hold", id(guards), len(guards)).ne(0))
-        status_slot = machine.scratch(words=2 + heap.CALL_WORDS)
+            give_up_unless(call("stepwell_guards_hold", self._address(guards), len(guards)).ne(0))
+        status_slot = machine.scratch(words=2 + CALL_WORDS)
         record, results = status_slot + WORD, machine.scratch(words=self.offsets[-1])
         self.record = record
         heap.begin_call(record)
         write(record + ARGUMENTS, args)
-        thread = call("PyEval_SaveThread") if self.may_be_long else None
+        if self.listens:
+            do("stepwell_listen", record)
+        thread = call("PyEval_SaveThread") if self.releases_gil else None
         status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
         if thread is not None:
             do("PyEval_RestoreThread", thread)
@@ -122,12 +118,13 @@ class EntryBuilder:
             given = read(args + position * WORD)
             match param:
                 case FixedParam(value):
-                    give_up_unless(given.eq(id(value)))
+                    give_up_unless(given.eq(self._address(value)))
                 case ScalarParam(kind):
+                    give_up_unless(read(given + objects.TYPE).eq(self._address(kind)))
                     passed.append(_unbox_scalar(given, kind, next(takes)))
                 case ArrayParam():
                     next(takes)
-                    values, span = _unbox_array(given, param)
+                    values, span = _unbox_array(given, param, self._address(param.dtype))
                     passed += values
                     spans.append(span)
         for a, b in itertools.combinations(spans, 2):
@@ -153,7 +150,7 @@ class EntryBuilder:
             return _RAISED
 
         def set_error(record: Value) -> None:
-            error = call("PyObject_CallOneArg", id(self.make_exception), record)
+            error = call("PyObject_CallOneArg", address_of("sw.make_exception"), record)
             when(error.ne(0), lambda: do("PyErr_SetObject", read(error + objects.TYPE), error))
             do("Py_DecRef", error)
             do("Py_DecRef", record)
@@ -173,11 +170,13 @@ class EntryBuilder:
         slots = [results + self.offsets[at.start] * WORD for at in spans]
         match result:
             case FixedResult(value):
-                return new_reference(id(value))
+                return new_reference(self._address(value))
             case ArgumentResult(position):
                 return new_reference(read(args + position * WORD))
             case ScalarResult(index, kind):
-                return _box_scalar(slots[index], kind, self.gives[index])
+                return _box_scalar(
+                    slots[index], kind, self.gives[index], self._address(kind, "dtype")
+                )
             case ArrayResult(index, order, extents):
                 shape = None if extents is None else [read(slots[at]) for at in extents]
                 return _box_array(self.record, slots[index], self.gives[index], order, shape)
@@ -203,10 +202,9 @@ class EntryBuilder:
 
 
 def _unbox_scalar(given: Value, kind: type, port: Port) -> Value:
-    give_up_unless(read(given + objects.TYPE).eq(id(kind)))
     type = from_dtype(np.dtype(port.dtype))
     if kind is bool:
-        return given.eq(id(True))
+        return given.eq(address_of("sw.true"))
     if kind is int:
         overflow = machine.scratch(words=1)
         number = call("PyLong_AsLongLongAndOverflow", given, overflow)
@@ -225,12 +223,14 @@ def _dense_strides(extents: Sequence[Value], itemsize: int) -> list[Value]:
     return strides[::-1]
 
 
-def _unbox_array(given: Value, param: ArrayParam) -> tuple[list[Value], _Span]:
+def _unbox_array(
+    given: Value, param: ArrayParam, expected_dtype: Value
+) -> tuple[list[Value], _Span]:
     dtype, shape, order, written = param
     ascending = tuple(range(len(order)))
     layout = {ascending[::-1]: objects.F_CONTIGUOUS, ascending: objects.C_CONTIGUOUS}.get(order, 0)
     flags = objects.ALIGNED | layout | objects.WRITEABLE * written
-    give_up_unless(call("stepwell_is_array", given, id(dtype), len(shape), flags).ne(0))
+    give_up_unless(call("stepwell_is_array", given, expected_dtype, len(shape), flags).ne(0))
     extents = [read(read(given + objects.EXTENTS) + axis * WORD) for axis in order]
     size, *strides = _dense_strides(extents, dtype.itemsize)
     for axis, extent, stride in zip(order, extents, strides, strict=True):
@@ -244,7 +244,7 @@ def _unbox_array(given: Value, param: ArrayParam) -> tuple[list[Value], _Span]:
     return [data, *unknown], _Span(data, data + size, written)
 
 
-def _box_scalar(slot: Value, kind: type, port: Port) -> Value:
+def _box_scalar(slot: Value, kind: type, port: Port, dtype: Value) -> Value:
     if kind is float:
         return call("PyFloat_FromDouble", machine.peek(slot, type=F64))
     if kind is complex:
@@ -257,8 +257,7 @@ def _box_scalar(slot: Value, kind: type, port: Port) -> Value:
         if kind is bool:
             return call("PyBool_FromLong", flag)
         write(slot, convert(flag, U8))
-    args: list[Word] = [objects.numpy_function(objects.NEW_SCALAR), slot, id(np.dtype(kind)), 0]
-    return machine.invoke(*map(word, args), results=(I64,))
+    return machine.invoke(address_of("sw.new_scalar"), slot, dtype, word(0), results=(I64,))
 
 
 def _box_array(
@@ -274,4 +273,6 @@ def _box_array(
         write(table + axis * WORD, extent)
         write(table + (rank + axis) * WORD, stride)
     data = call("stepwell_claim", record, read(slot), size)
-    return call("stepwell_new_array", data, id(dtype), rank, table, table + rank * WORD)
+    return call(
+        "stepwell_new_array", data, address_of(f"sw.{dtype.name}"), rank, table, table + rank * WORD
+    )

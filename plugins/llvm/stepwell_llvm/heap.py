@@ -10,19 +10,18 @@ import mmap
 from typing import Any
 
 from stepwell import Function, Value
-from stepwell.structure import MAX_CHECK_DETAILS, branch
-from stepwell_arith.axioms import minimum, overflows
+from stepwell.structure import branch
+from stepwell_arith.axioms import overflows
+from stepwell_llvm.record import OWNER, RING, RING_LOCK, WORD
 from stepwell_llvm.words import (
-    WORD,
     c_function,
     call,
     do,
     either,
     give_up_unless,
-    immortal_bytes,
     locked,
     read,
-    set_word,
+    state,
     when,
     while_,
     write,
@@ -31,12 +30,6 @@ from stepwell_llvm.words import (
 # A block's header lies just before its data.
 ALIGNMENT = 64
 NEXT, PREVIOUS, RAW, CAPACITY = -4 * WORD, -3 * WORD, -2 * WORD, -WORD
-
-# A call's record: the details of a failed check, a header that heads its ring of blocks, a lock,
-# and the record whose ring it uses. A thread has a record of its own, for the details alone.
-RING = (MAX_CHECK_DETAILS + 4) * WORD
-RING_LOCK, OWNER = RING, RING + WORD
-CALL_WORDS = OWNER // WORD + 1
 
 SMALLEST_KEPT = 64 << 10
 MOST_KEPT_BYTES = 256 << 20
@@ -61,18 +54,22 @@ def unlist(data: Value) -> None:
 class Heap:
     """The process's cache of blocks, most recently used first, and the code that works on it."""
 
-    def __init__(self) -> None:
-        self.lock = immortal_bytes(2 * WORD)
-        self.first = self.lock + WORD
+    @property
+    def lock(self) -> Value:
+        return state("heap", 2 * WORD)
 
-    def forget(self) -> None:
-        """After a fork, which may have caught another thread in the middle of the list."""
-        set_word(self.first, 0)
-        set_word(self.lock, 0)
+    @property
+    def first(self) -> Value:
+        return self.lock + WORD
 
     def functions(self) -> list[Function]:
         plain: Any = (self.take, self.give, self.allocate, self.claim, self.free, self.end_call)
-        return [c_function(build) for build in (*plain, *self.numpy_allocator())]
+        return [c_function(build) for build in (*plain, self.forget_blocks)]
+
+    def forget_blocks(self) -> None:
+        """After a fork, which may have caught another thread in the middle of the list."""
+        write(self.first, 0)
+        write(self.lock, 0)
 
     def take(self, size: Value) -> Value:
         give_up_unless((size >= 0) & (size < 1 << 60))
@@ -176,28 +173,3 @@ class Heap:
         while_(
             lambda: read(first).ne(record + RING), lambda: do("stepwell_free", record, read(first))
         )
-
-    def numpy_allocator(self) -> list[Any]:
-        """The four functions of a `PyDataMemAllocator`, through which a result owns its block."""
-
-        def numpy_malloc(context: Value, size: Value) -> Value:
-            return call("stepwell_take", size)
-
-        def numpy_calloc(context: Value, count: Value, size: Value) -> Value:
-            data = call("stepwell_take", count * size)
-            give_up_unless(data.ne(0))
-            return call("memset", data, 0, count * size)
-
-        def numpy_realloc(context: Value, old: Value, size: Value) -> Value:
-            def move() -> None:
-                do("memcpy", data, old, minimum(size, read(old + CAPACITY)))
-                do("stepwell_give", old)
-
-            data = call("stepwell_take", size)
-            when(data.ne(0) & old.ne(0), move)
-            return data
-
-        def numpy_free(context: Value, data: Value, size: Value) -> None:
-            when(data.ne(0), lambda: do("stepwell_give", data))
-
-        return [numpy_malloc, numpy_calloc, numpy_realloc, numpy_free]

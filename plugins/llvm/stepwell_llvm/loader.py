@@ -1,22 +1,20 @@
-"""Compile a module for this processor, link it, and make it a Python function."""
+"""Link an image, and make it a Python function."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import struct
 from typing import Any
 
-from stepwell import CompileError, Module, Rule
-from stepwell.backend import Entry, Linker
+import numpy as np
+
+from stepwell.backend import Entry, Linker, Remember
 from stepwell.convention import Convention
-from stepwell.structure import extern
-from stepwell_affine.loops import spawn
+from stepwell.structure import MAX_CHECK_DETAILS
 from stepwell_llvm import runtime
 from stepwell_llvm.callbacks import Server
-from stepwell_llvm.emitter import Emitter
-from stepwell_llvm.entry import ENTRY, EntryBuilder
-from stepwell_llvm.machine import host, link
-from stepwell_llvm.words import c_function
+from stepwell_llvm.image import ENTRY, Image
+from stepwell_llvm.linker import Library
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 
@@ -35,36 +33,34 @@ _new_builtin = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-def _require_externs(module: Module, defined: set[str]) -> None:
-    """The linker's own complaint does not say which symbol is missing."""
-    for op in module.walk() if extern in module.axioms else ():
-        if op.axiom is extern and (name := op.attrs["symbol"]) not in defined:
-            try:
-                ctypes.pythonapi[name]
-            except (AttributeError, TypeError, ValueError):
-                raise CompileError(f"the process has no C function {name!r}", op.location) from None
+def _named_objects(convention: Convention) -> dict[str, Any]:
+    """What the symbols of an entry point stand for."""
+    named = {}
+    for number, thing in enumerate(convention.outline.objects):
+        named[f"sw.object{number}"] = thing
+        if isinstance(thing, type) and np.sctypeDict.get(thing.__name__) is thing:
+            named[f"sw.dtype{number}"] = np.dtype(thing)
+    return named
 
 
-def load(module: Module, rules: Sequence[Rule], convention: Convention) -> Linker:
-    if module.main.attrs.get("c"):
-        raise CompileError(f"@{module.main.name} is a C function, which Python cannot enter")
-    emitter = Emitter(module, rules, host().triple)
-    imports = runtime.symbols(threaded=spawn in module.axioms)
-    _require_externs(module, {*imports, *emitter.symbols.values()})
-    code = host().object_code(emitter.text())
-    symbol = emitter.symbols[module.main.name]
-    entry = EntryBuilder(module, symbol, convention, emitter.failures)
-    glue, server = entry.functions(), None
-    if emitter.callbacks:
-        server = Server(module, emitter.callbacks, convention, imports)
-        glue.append(c_function(server.call_python))
-    library = link([code, runtime.object_code(glue)], [ENTRY], imports)
+def load(image: Image, convention: Convention, remember: Remember) -> Linker:
+    failures = image.failures
+
+    def make_exception(record: bytes) -> BaseException:
+        status, *details = struct.unpack(f"{1 + MAX_CHECK_DETAILS}q", record)
+        error, message = failures[status]
+        return convention.exception(error, message.format(*details))
+
+    imports = runtime.symbols(image.runtime, remember)
+    server = Server(image.sites, convention, imports) if image.sites else None
+    named = _named_objects(convention) | {"sw.make_exception": make_exception, "sw.server": server}
+    library = Library(image.objects, [ENTRY], imports | {n: id(each) for n, each in named.items()})
     if server:
         server.library = library
-    definition = _MethodDef(b"compiled", library[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
+    definition = _MethodDef(b"compiled", library.addresses[ENTRY], _FASTCALL_WITH_KEYWORDS, None)
 
     def with_fallback(fallback: Entry) -> Any:
-        own = (fallback, definition, library, entry, server)  # all but the first are kept alive
+        own = (fallback, definition, library, named)  # all but the first are kept alive
         return _new_builtin(ctypes.addressof(definition), own, None)
 
     return with_fallback

@@ -1,34 +1,26 @@
-"""The processor that code is made for, and LLVM's part of the way: optimize, assemble, link."""
+"""The processor that code is made for, and LLVM's part of the way: optimize and assemble."""
 
 from __future__ import annotations
 
 import functools
-import itertools
-import os
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
-from stepwell import CompileError, ConfigError, Target
+from stepwell import CompileError, Target
+from stepwell.locking import COMPILING
+from stepwell_llvm.cores import thread_count
 from stepwell_llvm.emitter import SCALAR_LOOPS
-
-_LOCK = threading.RLock()  # a target machine and LLVM's global context serve one thread at a time
-_libraries = itertools.count()
 
 
 class Machine:
     def __init__(self, triple: str, cpu: str, features: str) -> None:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        self.triple = triple
-        make = llvm.Target.from_triple(triple).create_target_machine
-        self._tuned, self._quick = (
-            make(cpu, features, opt=level, reloc="pic", codemodel="default") for level in (2, 0)
-        )
+        self.triple, self.cpu, self.features = triple, cpu, features
+        self.identity = f"{llvmlite.__version__} {llvm.llvm_version_info} {triple} {cpu} {features}"
         has = {name[1:] for name in features.split(",") if name.startswith("+")}
         wide, x86 = "avx512bw" in has, triple.startswith("x86")
         self.target = Target(
@@ -39,6 +31,20 @@ class Machine:
             l2_cache=_cache_size(2, Target.l2_cache),
             threads=thread_count(),
         )
+
+    @functools.cached_property
+    def _tuned(self) -> Any:
+        return self._target_machine(2)
+
+    @functools.cached_property
+    def _quick(self) -> Any:
+        return self._target_machine(0)
+
+    def _target_machine(self, level: int) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        make = llvm.Target.from_triple(self.triple).create_target_machine
+        return make(self.cpu, self.features, opt=level, reloc="pic", codemodel="default")
 
     def optimized(self, text: str) -> Any:
         """Vectors and tiles are already decided, so only scalar loops get the whole pipeline."""
@@ -66,7 +72,7 @@ class Machine:
         if self.triple.startswith("x86"):
             # It turns selects on a loop's critical path into branches, which data mispredicts.
             options["x86-cmov-converter"] = False
-        with _LOCK:
+        with COMPILING:  # a target machine, too, serves one thread at a time
             _set_options(options)
             try:
                 yield
@@ -87,8 +93,9 @@ class Machine:
             return str(self._tuned.emit_assembly(module))
 
     def object_code(self, text: str, optimize: bool = True) -> bytes:
-        module = self.optimized(text) if optimize else self._parse(text)
-        with self._exclusively():
+        with COMPILING:
+            module = self.optimized(text) if optimize else self._parse(text)
+        with self._exclusively(), module:
             return bytes((self._tuned if optimize else self._quick).emit_object(module))
 
 
@@ -103,14 +110,6 @@ def host() -> Machine:
     return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
-def thread_count() -> int:
-    if given := os.environ.get("STEPWELL_NUM_THREADS"):
-        if not (given.isdecimal() and 1 <= int(given) <= 1024):
-            raise ConfigError(f"STEPWELL_NUM_THREADS must be from 1 to 1024, not {given!r}")
-        return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _cache_size(level: int, default: int) -> int:
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
@@ -120,26 +119,3 @@ def _cache_size(level: int, default: int) -> int:
         except (OSError, ValueError):
             break
     return default
-
-
-@functools.cache
-def _engine() -> Any:
-    engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-    engine._owned = True  # never torn down: workers and arrays need its code to the very end
-    return engine
-
-
-def link(objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]) -> Any:
-    """Load object code. The result maps each export to its address, and owns the memory."""
-    builder = llvm.JITLibraryBuilder().add_current_process()
-    for code in objects:
-        builder.add_object_img(code)
-    for name in exports:
-        builder.export_symbol(name)
-    for name, address in imports.items():
-        builder.import_symbol(name, address)
-    with _LOCK:
-        try:
-            return builder.link(_engine(), f"stepwell{next(_libraries)}")
-        except RuntimeError as error:
-            raise CompileError(f"cannot link: {error}") from None

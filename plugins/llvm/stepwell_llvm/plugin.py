@@ -1,7 +1,15 @@
 from types import ModuleType
 
 from stepwell import Axiom, Rule, axioms_in, hookimpl
-from stepwell_llvm import axioms, callbacks, emit_arith, emit_memory, emit_structure, hooks
+from stepwell_llvm import (
+    axioms,
+    callbacks,
+    emit_arith,
+    emit_memory,
+    emit_structure,
+    emit_symbols,
+    hooks,
+)
 
 REQUIRES = ["affine", "mem"]
 
@@ -18,5 +26,5 @@ def stepwell_axioms() -> list[Axiom]:
 
 @hookimpl
 def stepwell_llvm_emitters() -> list[Rule]:
-    modules = (emit_structure, emit_arith, emit_memory, callbacks)
+    modules = (emit_structure, emit_arith, emit_memory, emit_symbols, callbacks)
     return [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]

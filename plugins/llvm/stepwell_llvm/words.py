@@ -11,12 +11,12 @@ from stepwell.builder import Yields, as_values
 from stepwell.structure import branch, check, extern, repeat
 from stepwell_arith.axioms import constant
 from stepwell_arith.operators import convert
-from stepwell_arith.types import I64
+from stepwell_arith.types import I32, I64
 from stepwell_llvm import axioms as machine
 
 Word = Value | int
-WORD = 8
 CACHE_LINE = 128  # two lines of 64 bytes, which x86 fetches together; one on Apple's cores
+STATE = "stepwell_state_"
 
 
 def word(given: Word) -> Value:
@@ -41,6 +41,11 @@ def call(symbol: str, *args: Word) -> Value:
     return extern(*map(word, args), symbol=symbol, results=(I64,))
 
 
+def call_for_int(symbol: str, *args: Word) -> Value:
+    """Call a C function that returns an `int`."""
+    return convert(extern(*map(word, args), symbol=symbol, results=(I32,)), I64)
+
+
 def do(symbol: str, *args: Word) -> None:
     extern.emit(*map(word, args), symbol=symbol)
 
@@ -62,13 +67,13 @@ def give_up_unless(condition: Value) -> None:
 
 
 def while_(
-    holds: Callable[..., Value], step: Callable[..., Yields], *state: Word
+    holds: Callable[..., Value], step: Callable[..., Yields], *initial: Word
 ) -> tuple[Value, ...]:
     def trip(*now: Value) -> list[Value]:
         again = holds(*now)
         return [again, *branch(again, lambda: as_values(step(*now)), lambda: now)]
 
-    return repeat([word(each) for each in state], trip)
+    return repeat([word(each) for each in initial], trip)
 
 
 def each_below(stop: Word, action: Callable[[Value], object], start: Word = 0) -> None:
@@ -93,12 +98,17 @@ def c_function(build: Callable[..., Yields], name: str = "") -> Function:
     return build_function(name or f"stepwell_{build.__name__}", [I64] * arity, build, c=True)
 
 
-def immortal_bytes(size: int) -> int:
-    """The address of zeroed memory, aligned to a cache line, that is never freed."""
-    calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
-        ("PyMem_RawCalloc", ctypes.pythonapi)
-    )
-    return int(-(-calloc(size + CACHE_LINE, 1) // CACHE_LINE) * CACHE_LINE)
+def address_of(symbol: str) -> Value:
+    return machine.symbol(name=symbol)
+
+
+def state(name: str, size: int) -> Value:
+    """The address of zeroed memory, aligned to a cache line, that the whole process shares."""
+    return machine.symbol(name=STATE + name, size=size)
+
+
+def word_at(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value
 
 
 def set_word(address: int, value: int) -> None:

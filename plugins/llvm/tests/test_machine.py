@@ -43,7 +43,9 @@ def test_vectors_have_the_machines_width(description, width, mark):
 @pytest.mark.parametrize(("name", "spin"), [("avx512", "pause"), ("neon", "isb")])
 def test_the_runtime_compiles(name, spin):
     machine = Machine(*MACHINES[name][0])
-    assert spin in machine.assembly(emitted([*Heap().functions(), *Pool(4).functions()], machine))
+    assert spin in machine.assembly(
+        emitted([*Heap().functions(), *Pool(lambda: 4, is_interruptible=True).functions()], machine)
+    )
 
 
 def test_text_that_llvm_rejects_is_an_error():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from stepwell import Compiler, ConfigError, testing
-from stepwell_llvm.machine import thread_count
+from stepwell_llvm.cores import thread_count
 
 # Each task adds its number to its own cell by way of the heap, unless it is the one that fails.
 COUNTING = """swir 1

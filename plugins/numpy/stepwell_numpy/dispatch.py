@@ -6,7 +6,6 @@ and all of them in the third.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,7 @@ from stepwell import CompileError, Location, Module, StepwellError
 from stepwell.backend import Linker
 from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
+from stepwell.locking import COMPILING
 from stepwell_numpy.contributions import FunctionTable
 from stepwell_numpy.inputs import Knowledge
 from stepwell_numpy.nesting import flatten
@@ -103,7 +103,6 @@ class Dispatcher:
         tables: Any = {each.plugin_name: each.function() or {} for each in hooks}
         self.table = FunctionTable(tables)
         self.families: dict[Any, _Family] = {}
-        self.lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given: list[Any] = []
@@ -114,7 +113,7 @@ class Dispatcher:
         result = family.call(given, kinds) if family else _MISFIT
         attempts = 0
         while result is _MISFIT:
-            with self.lock:
+            with COMPILING:
                 family = self._family(nesting, kinds, given)
                 if family.members == known:  # else another thread has compiled meanwhile
                     attempts += 1
@@ -169,4 +168,5 @@ class Dispatcher:
 
     def translate(self, *args: Any, **kwargs: Any) -> Module:
         """As a first call with these arguments would, whatever has been compiled before."""
-        return self._translate((args, kwargs), Knowledge(), is_careful=False).module
+        with COMPILING:
+            return self._translate((args, kwargs), Knowledge(), is_careful=False).module

@@ -1,0 +1,117 @@
+"""Digests of what decides compiled code: the source of the compiler, and a module of IR."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import math
+import os
+import re
+import struct
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stepwell.cache import digest
+from stepwell.ir import Module
+from stepwell.printer import print_module
+
+_IMPORTED_AT = time.time_ns()
+_LARGEST_READ = 1 << 20  # a larger file is known by its size and times
+_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_VERSIONED = {"numpy", "llvmlite", "pluggy"}
+
+
+class Sources:
+    """The files of some top-level packages, and of all that the `foreign` ones import.
+
+    `digest` is None if it could not stand for the code that is running: a package has no files, or
+    one has changed since Stepwell was imported.
+    """
+
+    def __init__(self, own: Iterable[str], foreign: Iterable[str]) -> None:
+        self._paths: list[str] = []
+        self._parts: list[str | bytes] = [sys.version]
+        self._seen = {*own, *foreign}
+        self._imported: set[str] = set()
+        try:
+            is_whole = all(self._add(name, name in foreign) for name in sorted(self._seen))
+            while pending := sorted(self._imported - self._seen - sys.stdlib_module_names):
+                self._seen.update(pending)
+                for name in pending:
+                    self._add_dependency(name)
+        except (OSError, ImportError, ValueError):
+            is_whole = False
+        self.digest = digest(self._parts) if is_whole and self.are_unchanged() else None
+
+    def are_unchanged(self) -> bool:
+        try:
+            return all(os.stat(path).st_ctime_ns < _IMPORTED_AT for path in self._paths)
+        except OSError:
+            return False
+
+    def _add(self, package: str, follows_imports: bool) -> bool:
+        files = list(_files_of(package))
+        for name, path in files:
+            with open(path, "rb", buffering=0) as file:
+                is_large = os.fstat(file.fileno()).st_size > _LARGEST_READ
+                content = _stamp(path) if is_large else file.read()
+            self._parts += [name, content]
+            self._paths.append(path)
+            if follows_imports and name.endswith(".py"):
+                self._imported.update(_imports_in(content))
+        return bool(files)
+
+    def _add_dependency(self, package: str) -> None:
+        """An installed library may be vast, and changes only when its files are replaced."""
+        files = [] if package in _VERSIONED else list(_files_of(package))
+        installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+        if files and not files[0][1].startswith(installed):
+            self._add(package, follows_imports=True)
+            return
+        self._parts += [part for name, path in files for part in (name, _stamp(path))]
+        self._paths += [path for _, path in files]
+
+
+@functools.cache
+def sources_of(own: frozenset[str], foreign: frozenset[str]) -> Sources:
+    return Sources(own, foreign)
+
+
+def _stamp(path: str) -> bytes:
+    info = os.stat(path)
+    return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+
+
+def _files_of(package: str) -> Iterator[tuple[str, str]]:
+    """Each file's name in the package, and its path."""
+    spec = importlib.util.find_spec(package)
+    if spec and spec.submodule_search_locations is None and spec.has_location and spec.origin:
+        yield os.path.basename(spec.origin), spec.origin
+    for root in (spec and spec.submodule_search_locations) or ():
+        for folder, folders, names in os.walk(root, followlinks=True):
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__pyc")))
+            for name in sorted(name for name in names if not name.startswith(".")):
+                yield f"{package}{folder[len(root) :]}/{name}", f"{folder}/{name}"
+
+
+def _imports_in(source: bytes) -> Iterator[str]:
+    for one, several in _IMPORT.findall(source):
+        yield from (n.decode() for n in re.findall(rb"(?:^|,)\s*(\w+)", one or several))
+
+
+def module_parts(module: Module) -> list[str | bytes]:
+    """The text, and the bits of each NaN, which the text leaves out."""
+    text = print_module(module)
+    attrs = [tuple(op.attrs.values()) for op in module.walk()] if "nan" in text else []
+    return [text, b"".join(_nans(tuple(attrs)))]
+
+
+def _nans(value: Any) -> Iterator[bytes]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _nans(item)
+    elif isinstance(value, float) and math.isnan(value):
+        yield struct.pack("d", value)

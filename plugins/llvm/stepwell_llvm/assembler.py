@@ -1,0 +1,47 @@
+"""Compile a module for this processor, with an entry point for Python."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Collection, Sequence
+
+from stepwell import CompileError, Module, Rule
+from stepwell.convention import Convention
+from stepwell.structure import extern
+from stepwell_affine.loops import spawn
+from stepwell_llvm import callbacks, runtime
+from stepwell_llvm.emitter import Emitter
+from stepwell_llvm.entry import EntryBuilder
+from stepwell_llvm.image import Image
+from stepwell_llvm.machine import host
+from stepwell_llvm.polling import Polls
+from stepwell_llvm.words import c_function
+
+_MOST_OPS_WITH_THE_GIL = 50_000  # some microseconds
+
+
+def _require_externs(module: Module, defined: Collection[str]) -> None:
+    """The linker's own complaint does not say which symbol is missing."""
+    for op in module.walk() if extern in module.axioms else ():
+        name = op.attrs["symbol"] if op.axiom is extern else None
+        if name is not None and name not in defined and not name.startswith("stepwell_"):
+            try:
+                ctypes.pythonapi[name]
+            except (AttributeError, TypeError, ValueError):
+                raise CompileError(f"the process has no C function {name!r}", op.location) from None
+
+
+def build(module: Module, rules: Sequence[Rule], convention: Convention) -> Image:
+    if module.main.attrs.get("c"):
+        raise CompileError(f"@{module.main.name} is a C function, which Python cannot enter")
+    polls, is_threaded = Polls(module), spawn in module.axioms
+    emitter = Emitter(module, rules, host().triple, polls)
+    _require_externs(module, emitter.symbols.values())
+    text = emitter.text()
+    sites = callbacks.sites_of(module, emitter.callbacks, convention.callbacks)
+    listens = bool(polls.failing) or is_threaded
+    entry = EntryBuilder(emitter, convention, polls.work > _MOST_OPS_WITH_THE_GIL, listens)
+    glue = entry.functions() + ([c_function(callbacks.call_python)] if sites else [])
+    parts = ["memory", *["interrupts"] * listens, *["threads"] * is_threaded]
+    objects = [host().object_code(text), runtime.object_code(glue)]
+    return Image(objects, parts, emitter.failures, sites)
