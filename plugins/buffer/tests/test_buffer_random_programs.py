@@ -23,6 +23,7 @@ from stepwell_buffer.axioms import BufferType, duplicate, for_each, position, st
 from stepwell_buffer.shaped import extents_of
 from stepwell_buffer.testing import audit
 from stepwell_llvm import heap, runtime
+from stepwell_llvm.linker import Library
 from stepwell_llvm.words import read, write
 
 FIXED, SIZED = BufferType(I64, (4,)), BufferType(I64, (None,))
@@ -218,13 +219,16 @@ class CountingHeap(heap.Heap):
 
 @functools.cache
 def counting_symbols():
-    return runtime._load(CountingHeap().functions())
+    functions = CountingHeap().functions()
+    library = Library([runtime.object_code(functions)], [each.name for each in functions], {})
+    library.keep_for_good()
+    return library.addresses
 
 
 def natively(module):
     """The compiled module, which requires of each call that its blocks add up."""
     symbols, counts = runtime.symbols, CountingHeap.counts
-    with mock.patch.object(runtime, "symbols", lambda **how: symbols(**how) | counting_symbols()):
+    with mock.patch.object(runtime, "symbols", lambda *how: symbols(*how) | counting_symbols()):
         compiled = Compiler(Settings(backend="llvm"), verifies=True).compile(module)
 
     def call(*args):
