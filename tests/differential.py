@@ -57,7 +57,7 @@ def outcomes(seeds):
 
 
 def main(words):
-    os.environ["STEPWELL_CACHE"] = "off"
+    os.environ["STEPWELL_CACHE"] = "0"
     seeds, counts = collections.deque(), collections.Counter()
     for word in words:
         start, _, stop = word.partition(":")
