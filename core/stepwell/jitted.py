@@ -51,7 +51,7 @@ class Jitted:
             raise TypeError(f"stepwell.jit needs a Python function, not {function!r}")
         functools.update_wrapper(self, function)
         folder = Path(function.__code__.co_filename).parent
-        self.fastmath = fastmath
+        self.fastmath, self.options = fastmath, {"fastmath": fastmath, **settings}
         self.compile_count = 0
         with COMPILING, collecting_rarely():
             self.compiler = Compiler(load_settings(folder, **settings))
@@ -93,6 +93,20 @@ class Jitted:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from stepwell import pickling  # here, as it imports this module
+
+        return pickling.reduce(self)
+
+    def __deepcopy__(self, memo: object) -> Jitted:
+        return self  # as for a plain function
+
+    @functools.cached_property
+    def _twin(self) -> Callable[..., Any]:
+        from stepwell import pickling
+
+        return pickling.twin_of(self.__wrapped__)
 
     def __repr__(self) -> str:
         return f"<stepwell.jit of {self.__qualname__}>"
