@@ -15,17 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell.backend import Entry
+from stepwell.binding import ABSENT as ABSENT
+from stepwell.binding import Binding, Same, read_state
 from stepwell.callbacks import Callbacks
 from stepwell.errors import IRError
 from stepwell.ir import Function, Value, without_tokens
+from stepwell.layouts import array_kind, span_arguments
 from stepwell.structure import CheckFailed
 from stepwell.types import Port, Shape
 
 MISFIT = "Misfit"
 """The error of a check that rejects the arguments. It must come before any effect."""
-
-ABSENT = object()
-"""What a guard expects of a key that must stay missing."""
 
 
 class ArrayParam(NamedTuple):
@@ -49,6 +49,25 @@ class ArrayParam(NamedTuple):
             and given.transpose(self.order).flags.c_contiguous
             and (given.flags.writeable or not self.written)
         )
+
+
+class StridedParam(NamedTuple):
+    """An aligned ndarray that is not dense, with these parts of its `ArrayKind`.
+
+    The function receives its `span_arguments`. If it is `written`, no two elements share memory.
+    """
+
+    dtype: np.dtype[Any]
+    order: tuple[int, ...]
+    is_unit: bool
+    standing: tuple[int, ...]
+    written: bool = False
+
+    def fits(self, given: Any) -> bool:
+        if type(given) is not np.ndarray or (kind := array_kind(given)).is_dense:
+            return False
+        is_alike = (kind.dtype, kind.order, kind.is_unit, kind.standing) == self[:4]
+        return is_alike and not (self.written and (kind.overlaps_itself or not kind.writeable))
 
 
 class ScalarParam(NamedTuple):
@@ -78,12 +97,7 @@ class Guard(NamedTuple):
     expected: Any
 
     def read(self) -> Any:
-        if type(self.holder) is dict:
-            return self.holder.get(self.key, ABSENT)
-        try:
-            return getattr(self.holder, self.key)
-        except (AttributeError, ValueError):  # an empty closure cell raises ValueError
-            return ABSENT
+        return read_state(self.holder, self.key)
 
 
 @dataclass(frozen=True)
@@ -122,7 +136,7 @@ class EitherResult:
     options: tuple[Result, ...]
 
 
-Param = ArrayParam | ScalarParam | FixedParam
+Param = ArrayParam | StridedParam | ScalarParam | FixedParam
 Result = (
     ArrayResult | ScalarResult | ArgumentResult | FixedResult | EitherResult | tuple["Result", ...]
 )
@@ -137,6 +151,8 @@ class Convention:
     """What makes the errors that checks name from their messages, beside the built-in classes."""
     callbacks: Callbacks = field(default_factory=dict)
     """The Python functions that ops may call by name."""
+    binding: Binding | None = None
+    """Where the parameters' values are. By default they are the call's positional arguments."""
 
     @staticmethod
     def plain(function: Function) -> Convention:
@@ -174,7 +190,7 @@ class Convention:
         pairs = list(zip(self.params, args, strict=True))
         if not all(param.fits(arg) for param, arg in pairs):
             return False
-        arrays = [(param, arg) for param, arg in pairs if isinstance(param, ArrayParam)]
+        arrays = [(p, arg) for p, arg in pairs if isinstance(p, ArrayParam | StridedParam)]
         return all(guard.read() is guard.expected for guard in self.guards) and not any(
             (first.written or second.written) and np.may_share_memory(a, b)
             for i, (first, a) in enumerate(arrays)
@@ -185,21 +201,28 @@ class Convention:
         """An entry point around `run`, which takes and returns one Python value per port."""
 
         def entry(*args: Any, **kwargs: Any) -> Any:
-            if kwargs or not self.fits(args):
-                return fallback(*args, **kwargs)
-            passed = [
-                arg.transpose(param.order) if isinstance(param, ArrayParam) else arg
-                for param, arg in zip(self.params, args, strict=True)
-                if not isinstance(param, FixedParam)
-            ]
-            try:
-                return _assemble(self.result, run(*passed), args)
-            except CheckFailed as failure:
-                if failure.error != MISFIT:
-                    raise self.exception(failure.error, failure.message) from None
-            return fallback(*args)
+            given = self.binding.gather(args, kwargs) if self.binding else None if kwargs else args
+            if given is not None and self.fits(given):
+                passed = [
+                    x for pair in zip(self.params, given, strict=True) for x in _passed(*pair)
+                ]
+                try:
+                    return _assemble(self.result, run(*passed), given)
+                except CheckFailed as failure:
+                    if failure.error != MISFIT:
+                        raise self.exception(failure.error, failure.message) from None
+            return fallback(*args, **kwargs)
 
         return entry
+
+
+def _passed(param: Param, given: Any) -> list[Any]:
+    match param:
+        case ArrayParam():
+            return [given.transpose(param.order)]
+        case StridedParam():
+            return span_arguments([given])
+    return [] if isinstance(param, FixedParam) else [given]
 
 
 class Outline:
@@ -212,7 +235,7 @@ class Outline:
         self.objects: list[Any] = []
         self.numbers: dict[int, int] = {}  # by id
         guards = f"{len(convention.guards)} {self._number(convention.guards)}"
-        described = self._describe((convention.params, convention.result))
+        described = self._describe((convention.params, convention.result, convention.binding))
         self.text = f"{described} {guards} {sorted(convention.callbacks)}"
 
     def _number(self, thing: Any) -> str:
@@ -222,7 +245,7 @@ class Outline:
         return f"#{self.numbers[id(thing)]}"
 
     def _describe(self, part: Any) -> str:
-        if isinstance(part, FixedParam | FixedResult):
+        if isinstance(part, FixedParam | FixedResult | Same):
             return type(part).__name__ + self._number(part.value)
         if isinstance(part, np.dtype | type):
             return repr(part) + self._number(part)

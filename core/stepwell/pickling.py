@@ -83,7 +83,8 @@ def _named(thing: Any) -> Any:
 
 def _is_importable(module: str) -> bool:
     """Whether cloudpickle leaves the module's contents for the other process to import."""
-    by_value = getattr(sys.modules.get("cloudpickle"), "list_registry_pickle_by_value", tuple)()
+    cloudpickle = sys.modules.get("cloudpickle")
+    by_value = cloudpickle.list_registry_pickle_by_value() if cloudpickle else ()
     is_registered = any(f"{module}.".startswith(f"{name}.") for name in by_value)
     return module in sys.modules and module != "__main__" and not is_registered
 

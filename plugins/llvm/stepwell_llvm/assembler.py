@@ -17,8 +17,6 @@ from stepwell_llvm.machine import host
 from stepwell_llvm.polling import Polls
 from stepwell_llvm.words import c_function
 
-_MOST_OPS_WITH_THE_GIL = 50_000  # some microseconds
-
 
 def _require_externs(module: Module, defined: Collection[str]) -> None:
     """The linker's own complaint does not say which symbol is missing."""
@@ -40,7 +38,7 @@ def build(module: Module, rules: Sequence[Rule], convention: Convention) -> Imag
     text = emitter.text()
     sites = callbacks.sites_of(module, emitter.callbacks, convention.callbacks)
     listens = bool(polls.failing) or is_threaded
-    entry = EntryBuilder(emitter, convention, polls.work > _MOST_OPS_WITH_THE_GIL, listens)
+    entry = EntryBuilder(emitter, convention, listens)
     glue = entry.functions() + ([c_function(callbacks.call_python)] if sites else [])
     parts = ["memory", *["interrupts"] * listens, *["threads"] * is_threaded]
     objects = [host().object_code(text), runtime.object_code(glue)]

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from stepwell import BOOL, Function, Port, Value
+from stepwell import Function, Port, Value
 from stepwell.convention import (
     MISFIT,
     ArgumentResult,
-    ArrayParam,
     ArrayResult,
     Convention,
     EitherResult,
-    FixedParam,
     FixedResult,
     Result,
-    ScalarParam,
     ScalarResult,
     ports,
     spread,
 )
-from stepwell.structure import MAX_CHECK_DETAILS, extern
+from stepwell.structure import MAX_CHECK_DETAILS, boolean, extern
 from stepwell_arith.operators import convert
-from stepwell_arith.types import F64, I32, I64, U8, from_dtype
+from stepwell_arith.types import F64, I64, U8
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
+from stepwell_llvm.arguments import Gatherer, dense_strides, unbox
 from stepwell_llvm.emitter import Emitter, real, record_offsets
 from stepwell_llvm.image import ENTRY
 from stepwell_llvm.objects import new_reference
@@ -45,14 +45,10 @@ from stepwell_llvm.words import (
     word,
     write,
 )
+from stepwell_llvm.work import integers_below
 
+MOST_OPS_WITH_THE_GIL = 50_000  # some microseconds, for which releasing it is not worth while
 _RAISED = 1  # no object has this address
-
-
-class _Span(NamedTuple):
-    start: Value
-    stop: Value
-    written: bool
 
 
 class EntryBuilder:
@@ -62,12 +58,12 @@ class EntryBuilder:
     code polls for signals.
     """
 
-    def __init__(
-        self, code: Emitter, convention: Convention, releases_gil: bool, listens: bool
-    ) -> None:
+    def __init__(self, code: Emitter, convention: Convention, listens: bool) -> None:
         self.main, self.failures, self.convention = code.module.main, code.failures, convention
-        self.symbol = code.symbols[self.main.name]
-        self.releases_gil, self.listens = releases_gil, listens
+        self.symbol, self.listens = code.symbols[self.main.name], listens
+        self.short_below = integers_below(code.module, MOST_OPS_WITH_THE_GIL)
+        binding, count = convention.binding, len(convention.params)
+        self.gatherer = Gatherer(binding, count, self._address) if binding else None
         self.takes, self.gives = ports(self.main)
         self.offsets = record_offsets(real(self.main.body.yields))
 
@@ -75,20 +71,36 @@ class EntryBuilder:
         return address_of(f"sw.{kind}{self.convention.outline.numbers[id(thing)]}")
 
     def functions(self) -> list[Function]:
-        return [c_function(self.entry, ENTRY), c_function(self.attempt)]
+        gather = [c_function(self.gatherer.gather)] if self.gatherer else []  # the entry needs it
+        return [c_function(self.entry, ENTRY), c_function(self.attempt), *gather]
 
     def entry(self, own: Value, args: Value, count: Value, keywords: Value) -> Value:
         def fall_back() -> Value:
             return call("PyObject_Vectorcall", read(own + objects.ITEMS), args, count, keywords)
 
-        is_plain = keywords.eq(0) & count.eq(len(self.convention.params))
-        outcome = either(is_plain, lambda: call("stepwell_attempt", args), lambda: 0)
+        binding = self.convention.binding
+        named = len(binding.keywords) if binding else 0
+        fits = count.eq(len(binding.arguments if binding else self.convention.params) - named)
+        fits &= keywords.ne(0) if named else keywords.eq(0)
+        outcome = either(fits, lambda: self._gather_and_attempt(args, keywords), lambda: 0)
         return either(outcome.eq(0), fall_back, lambda: outcome & ~_RAISED)
+
+    def _gather_and_attempt(self, args: Value, keywords: Value) -> Value:
+        if not self.gatherer:
+            return call("stepwell_attempt", args)
+        row = machine.scratch(words=self.gatherer.size)
+        for place in self.gatherer.held:
+            write(row + place * WORD, 0)
+        is_found = call("stepwell_gather", args, keywords, row).ne(0)
+        outcome = either(is_found, lambda: call("stepwell_attempt", row), lambda: 0)
+        for place in self.gatherer.held:
+            do("Py_DecRef", read(row + place * WORD))
+        return outcome
 
     def attempt(self, args: Value) -> Value:
         """The result, or `_RAISED`, or zero if the arguments do not fit."""
         guards = self.convention.guards
-        passed = self._unbox_all(args)
+        passed = unbox(self.convention.params, self.takes, args, self._address)
         if guards:
             give_up_unless(call("stepwell_guards_hold", self._address(guards), len(guards)).ne(0))
         status_slot = machine.scratch(words=2 + CALL_WORDS)
@@ -98,10 +110,10 @@ class EntryBuilder:
         write(record + ARGUMENTS, args)
         if self.listens:
             do("stepwell_listen", record)
-        thread = call("PyEval_SaveThread") if self.releases_gil else None
+        is_long = self._may_be_long(passed)
+        thread = either(is_long, lambda: call("PyEval_SaveThread"), lambda: 0)
         status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
-        if thread is not None:
-            do("PyEval_RestoreThread", thread)
+        when(is_long, lambda: do("PyEval_RestoreThread", thread))
         outcome = either(
             status.eq(0),
             lambda: self._succeed(results, args),
@@ -110,28 +122,12 @@ class EntryBuilder:
         do("stepwell_end_call", record)
         return outcome
 
-    def _unbox_all(self, args: Value) -> list[Value]:
-        passed: list[Value] = []
-        spans: list[_Span] = []
-        takes = iter(self.takes)
-        for position, param in enumerate(self.convention.params):
-            given = read(args + position * WORD)
-            match param:
-                case FixedParam(value):
-                    give_up_unless(given.eq(self._address(value)))
-                case ScalarParam(kind):
-                    give_up_unless(read(given + objects.TYPE).eq(self._address(kind)))
-                    passed.append(_unbox_scalar(given, kind, next(takes)))
-                case ArrayParam():
-                    next(takes)
-                    values, span = _unbox_array(given, param, self._address(param.dtype))
-                    passed += values
-                    spans.append(span)
-        for a, b in itertools.combinations(spans, 2):
-            if a.written or b.written:
-                is_empty = a.start.eq(a.stop) | b.start.eq(b.stop)
-                give_up_unless((a.stop <= b.start) | (b.stop <= a.start) | is_empty)
-        return passed
+    def _may_be_long(self, passed: Sequence[Value]) -> Value:
+        if not self.short_below:
+            return boolean(self.short_below is None)
+        pairs = zip(passed, real(self.main.body.params), strict=True)
+        bits = functools.reduce(operator.or_, [value for value, p in pairs if p.type is I64])
+        return (bits & -self.short_below).ne(0)
 
     def _succeed(self, results: Value, args: Value) -> Value:
         boxed = self._box(self.convention.result, results, args)
@@ -201,49 +197,6 @@ class EntryBuilder:
         return whole
 
 
-def _unbox_scalar(given: Value, kind: type, port: Port) -> Value:
-    type = from_dtype(np.dtype(port.dtype))
-    if kind is bool:
-        return given.eq(address_of("sw.true"))
-    if kind is int:
-        overflow = machine.scratch(words=1)
-        number = call("PyLong_AsLongLongAndOverflow", given, overflow)
-        give_up_unless(read(overflow, I32).eq(0))
-        return number
-    if type is BOOL:
-        return read(given + objects.NUMBER, U8).ne(0)
-    return machine.peek(given + objects.NUMBER, type=type)
-
-
-def _dense_strides(extents: Sequence[Value], itemsize: int) -> list[Value]:
-    """The size in bytes, then the stride of each axis."""
-    strides = [word(itemsize)]
-    for extent in reversed(extents):
-        strides.append(strides[-1] * extent)
-    return strides[::-1]
-
-
-def _unbox_array(
-    given: Value, param: ArrayParam, expected_dtype: Value
-) -> tuple[list[Value], _Span]:
-    dtype, shape, order, written = param
-    ascending = tuple(range(len(order)))
-    layout = {ascending[::-1]: objects.F_CONTIGUOUS, ascending: objects.C_CONTIGUOUS}.get(order, 0)
-    flags = objects.ALIGNED | layout | objects.WRITEABLE * written
-    give_up_unless(call("stepwell_is_array", given, expected_dtype, len(shape), flags).ne(0))
-    extents = [read(read(given + objects.EXTENTS) + axis * WORD) for axis in order]
-    size, *strides = _dense_strides(extents, dtype.itemsize)
-    for axis, extent, stride in zip(order, extents, strides, strict=True):
-        if (expected := shape[axis]) is not None:
-            give_up_unless(extent.eq(expected))
-        if not layout:
-            found = read(read(given + objects.STRIDES) + axis * WORD)
-            give_up_unless(found.eq(stride) | extent.eq(1) | size.eq(0))
-    data = read(given + objects.DATA)
-    unknown = [extent for axis, extent in zip(order, extents, strict=True) if shape[axis] is None]
-    return [data, *unknown], _Span(data, data + size, written)
-
-
 def _box_scalar(slot: Value, kind: type, port: Port, dtype: Value) -> Value:
     if kind is float:
         return call("PyFloat_FromDouble", machine.peek(slot, type=F64))
@@ -267,7 +220,7 @@ def _box_array(
     unknown = (read(slot + position * WORD) for position in itertools.count(1))
     if extents is None:
         extents = [next(unknown) if n is None else word(n) for n in port.shape or ()]
-    size, *strides = _dense_strides(extents, dtype.itemsize)
+    size, *strides = dense_strides(extents, dtype.itemsize)
     table = machine.scratch(words=2 * rank)
     for axis, extent, stride in zip(order, extents, strides, strict=True):
         write(table + axis * WORD, extent)

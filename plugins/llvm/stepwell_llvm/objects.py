@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ import numpy as np
 from stepwell import CompileError, Function, Value
 from stepwell.convention import ABSENT
 from stepwell_arith.axioms import minimum
-from stepwell_arith.operators import convert, where
-from stepwell_arith.types import I32, U8
+from stepwell_arith.operators import convert
+from stepwell_arith.types import I32, I64, U8
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.heap import CAPACITY, unlist
 from stepwell_llvm.record import WORD
@@ -24,6 +25,7 @@ from stepwell_llvm.words import (
     address_of,
     c_function,
     call,
+    call_for_int,
     do,
     each_below,
     either,
@@ -39,7 +41,7 @@ from stepwell_llvm.words import (
 HEAD = object.__basicsize__
 TYPE = HEAD - WORD
 NUMBER = HEAD  # the value of a Python float or a NumPy scalar
-ITEMS = tuple.__basicsize__
+SIZE, ITEMS = HEAD, HEAD + WORD  # of a tuple or a list, which has there the address of its items
 DATA, RANK, EXTENTS, STRIDES, _BASE, DTYPE, FLAGS, _, _, HANDLER = range(
     HEAD, HEAD + 10 * WORD, WORD
 )
@@ -57,6 +59,7 @@ def verify_layouts() -> None:
         id(array) + DTYPE: id(array.dtype),
         id(number) + NUMBER: 7,
         id(pair) + ITEMS + WORD: id(ABSENT),
+        id(pair) + SIZE: 2,
     }
     fits = np.ndarray.__basicsize__ == HANDLER + WORD and ctypes.sizeof(ctypes.c_void_p) == WORD
     if not (fits and all(word_at(address) == value for address, value in expected.items())):
@@ -79,6 +82,7 @@ def new_reference(address: Value | int) -> Value:
 def known_addresses() -> dict[str, int]:
     """The symbols by which code names what lies elsewhere in each process."""
     known: dict[str, Any] = {"ndarray": np.ndarray, "dict": dict, "true": True, "absent": ABSENT}
+    known |= {"function": FunctionType, "code": sys.intern("__code__")}
     known |= {np.dtype(code).name: np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefdFD"}
     rows = {"new_array": NEW_FROM_DESCR, "new_scalar": NEW_SCALAR}
     return {f"sw.{name}": id(thing) for name, thing in known.items()} | {
@@ -87,7 +91,15 @@ def known_addresses() -> dict[str, int]:
 
 
 def functions() -> list[Function]:
-    builders: Any = (guards_hold, is_array, new_array, make_handler, *numpy_allocator())
+    builders: Any = (
+        read_state,
+        guards_hold,
+        is_key,
+        is_array,
+        new_array,
+        make_handler,
+        *numpy_allocator(),
+    )
     return [c_function(build) for build in builders]
 
 
@@ -135,33 +147,55 @@ def numpy_allocator() -> list[Any]:
     return [numpy_malloc, numpy_calloc, numpy_realloc, numpy_free]
 
 
+def read_state(holder: Value, key: Value) -> Value:
+    """The native form of `binding.read_state`, which gives a new reference."""
+
+    def attribute() -> Value:
+        found = call("PyObject_GetAttr", holder, key)
+        when(found.eq(0), lambda: do("PyErr_Clear"))
+        return found
+
+    is_dict = read(holder + TYPE).eq(address_of("sw.dict"))
+    found = either(is_dict, lambda: new_reference(call("PyDict_GetItem", holder, key)), attribute)
+    return either(found.eq(0), lambda: new_reference(address_of("sw.absent")), lambda: found)
+
+
 def guards_hold(guards: Value, count: Value) -> Value:
-    """The native form of `Guard.read`, over a tuple of them."""
+    """Test a tuple of them. Most are on a function's code, which is quicker to get directly."""
 
     def test(position: Value) -> None:
-        def attribute() -> Value:
-            found = call("PyObject_GetAttr", holder, key)
-            when(found.eq(0), lambda: do("PyErr_Clear"))
+        def borrowed() -> Value:
+            found = call("stepwell_read_state", holder, key)
             do("Py_DecRef", found)  # only its address is needed
             return found
 
         guard = read(guards + position * WORD + ITEMS)
         holder, key, expected = (read(guard + (ITEMS + i * WORD)) for i in range(3))
-        is_dict = read(holder + TYPE).eq(address_of("sw.dict"))
-        found = either(is_dict, lambda: call("PyDict_GetItem", holder, key), attribute)
-        give_up_unless(where(found.eq(0), address_of("sw.absent"), found).eq(expected))
+        is_function = read(holder + TYPE).eq(address_of("sw.function"))
+        is_code = is_function & key.eq(address_of("sw.code"))
+        found = either(is_code, lambda: call("PyFunction_GetCode", holder), borrowed)
+        give_up_unless(found.eq(expected))
 
     each_below(count, test)
     return word(1)
+
+
+def _are_equal(a: Value, b: Value) -> Value:
+    compare = lambda: call_for_int("PyObject_RichCompareBool", a, b, PY_EQ)  # noqa: E731
+    return either(a.eq(b), lambda: 1, compare).eq(1)
+
+
+def is_key(given: Value, key: Value) -> Value:
+    """Comparing with a string or an int of the same type runs no Python code."""
+    give_up_unless(read(given + TYPE).eq(read(key + TYPE)))
+    return convert(_are_equal(given, key), I64)
 
 
 def is_array(given: Value, dtype: Value, rank: Value, flags: Value) -> Value:
     give_up_unless(read(given + TYPE).eq(address_of("sw.ndarray")))
     give_up_unless(read(given + RANK, I32).eq(rank) & (read(given + FLAGS, I32) & flags).eq(flags))
     # Nearly always the same object. But `long` and `long long`, for one, are equal too.
-    found = read(given + DTYPE)
-    compare = lambda: call("PyObject_RichCompareBool", found, dtype, PY_EQ)  # noqa: E731
-    give_up_unless(convert(either(found.eq(dtype), lambda: 1, compare), I32).eq(1))
+    give_up_unless(_are_equal(read(given + DTYPE), dtype))
     return word(1)
 
 

@@ -5,11 +5,12 @@ import __future__
 
 import ast
 import functools
-import linecache
 import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
+
+from stepwell.sources import texts_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
@@ -18,7 +19,8 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 def tree_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
     """None if the source is missing, or has changed since the code was compiled."""
-    return _tree_in("".join(linecache.getlines(code.co_filename, namespace)), code)
+    trees = (_tree_in(text, code) for text in texts_of(code.co_filename, namespace))
+    return next(filter(None, trees), None)
 
 
 @functools.lru_cache(maxsize=16)
