@@ -61,6 +61,7 @@ IndexType.operators.update(
     sub=lambda x, y: index(form(x) - form(y)),
     mul=lambda x, y: index(form(x) * form(y)),
     neg=lambda x: index(-form(x)),
+    select=choose,
     floordiv=lambda x, y: affine.floordiv(index(x), index(y)),
     mod=lambda x, y: affine.rem(index(x), index(y)),
 )

@@ -18,18 +18,11 @@ from stepwell.structure import const
 from stepwell_affine import axioms as affine
 from stepwell_affine import shorthands
 from stepwell_affine.axioms import INDEX
+from stepwell_affine.integers import ON_INTEGERS
 from stepwell_affine.loops import for_range, reduce, reduce_extents
-from stepwell_affine.ranges import at_most
 from stepwell_arith import axioms as arith
-from stepwell_arith.operators import convert
-from stepwell_arith.types import I64, U64
+from stepwell_arith.types import I64
 
-_COUNTERPARTS = {
-    affine.min_: arith.minimum,
-    affine.max_: arith.maximum,
-    affine.select: arith.select,
-    affine.compare: arith.compare,
-}
 _REPLACED_FIRST = [reduce, *axioms_in(shorthands)]
 
 
@@ -62,55 +55,18 @@ def lower_constant(new: Rewriter, op: Op) -> Replacement:
     return arith.constant(op.attrs["value"], I64) if op.result.type is INDEX else None
 
 
-@rule(affine.sum_)
-def lower_sum(new: Rewriter, op: Op) -> Value:
-    total = arith.constant(0, I64)
-    for term, coefficient in zip(new.all(op.operands), op.attrs["coefficients"], strict=True):
-        total = total - term if coefficient == -1 else total + term * coefficient
-    return total + int(op.attrs.get("offset", 0))
-
-
-@rule(affine.mul)
-def lower_product(new: Rewriter, op: Op) -> Value:
-    total, *factors = new.all(op.operands)
-    for factor in factors:
-        total *= factor
-    return total
-
-
-@rule(affine.floordiv, affine.rem)
-def lower_division(new: Rewriter, op: Op) -> Value:
-    """Unsigned division is faster, and the same where nothing is negative."""
-    type = U64 if all(at_most(0, operand) for operand in op.operands) else I64
-    x, divisor = (convert(operand, type) for operand in new.all(op.operands))
-    return convert(x // divisor if op.axiom is affine.floordiv else x % divisor, I64)
-
-
 @rule(affine.compare)
 def lower_decided_comparison(new: Rewriter, op: Op) -> Replacement:
     """Parsed IR is not yet normalized, and this is the last chance to drop a bounds check."""
     return None if op.is_normal else affine.decide_by_ranges(op)
 
 
-@rule(*_COUNTERPARTS)
-def lower_to_counterpart(new: Rewriter, op: Op) -> Value:
-    return _COUNTERPARTS[op.axiom](*new.all(op.operands), **op.attrs)
+@rule(*ON_INTEGERS)
+def lower_arithmetic(new: Rewriter, op: Op) -> Value:
+    return ON_INTEGERS[op.axiom](op, *new.all(op.operands))
 
 
-@rule(affine.from_int, affine.to_int, affine.likely, affine.within)
-def drop_conversion(new: Rewriter, op: Op) -> Replacement:
-    return new.all(op.operands[:1])
-
-
-RULES = [
-    lower_constant,
-    lower_sum,
-    lower_product,
-    lower_division,
-    lower_decided_comparison,
-    lower_to_counterpart,
-    drop_conversion,
-]
+RULES = [lower_constant, lower_decided_comparison, lower_arithmetic]
 _LOWERED = [axiom for each in RULES for axiom in each.axioms]
 
 

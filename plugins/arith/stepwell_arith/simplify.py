@@ -1,9 +1,10 @@
 """Normalizers. Each keeps every bit of the result, for NaN, infinity and -0.0 too."""
 
 import math
+from collections.abc import Sequence
 
-from stepwell import Axiom, Op, Region, Replacement, Value, inline
-from stepwell.structure import if_
+from stepwell import Axiom, Op, Region, Replacement, Rewriter, Rule, Value
+from stepwell.structure import check, if_
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import kind_of, size_of
 
@@ -87,12 +88,25 @@ def accumulate_product(op: Op) -> Replacement:
 @if_.normalizer
 def select_between_cheap_branches(op: Op) -> Replacement:
     """if c { cheap } else { cheap }  =>  both, then a select"""
-    if not all(map(_is_cheap, op.regions)) or any(kind_of(v.type) == "?" for v in op.results):
+    selects = [result.type.operators.get("select") for result in op.results]
+    if not all(map(_is_cheap, op.regions)) or None in selects:
         return None
-    sides: list[list[Value]] = [list(inline(region)) for region in op.regions]
-    return [arith.select(op.operands[0], x, y) for x, y in zip(*sides, strict=True)]
+    test = op.operands[0]
+    sides = map(_speculated, op.regions, (~test, test))
+    return [select(test, x, y) for select, x, y in zip(selects, *sides, strict=True)]
+
+
+def _speculated(region: Region, is_skipped: Value) -> Sequence[Value]:
+    def excuse(new: Rewriter, op: Op) -> Replacement:
+        holds, *details = new.all(op.operands)
+        return check.emit(holds | is_skipped, *details, **op.attrs)
+
+    return Rewriter([Rule((check,), excuse)]).inline(region)
 
 
 def _is_cheap(region: Region) -> bool:
-    costs = (arith.LANEWISE.get(op.axiom, math.inf) for op in region.ops)
-    return sum(costs) <= _MOST_SPECULATED_COST
+    def cost(op: Op) -> float:
+        is_plain_check = op.axiom is check and not op.results
+        return 1 if is_plain_check else arith.LANEWISE.get(op.axiom, math.inf)
+
+    return sum(map(cost, region.ops)) <= _MOST_SPECULATED_COST

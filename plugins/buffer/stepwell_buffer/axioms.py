@@ -43,6 +43,7 @@ from stepwell_buffer.shaped import (
     verify_extents,
 )
 from stepwell_mem import axioms as mem
+from stepwell_mem import lanes
 from stepwell_mem.memory import Block, MemoryFault, Pointer, uninitialized
 
 DENSE = "dense"
@@ -373,12 +374,39 @@ def _(buffer: Any, value: Any, position: int, *count: int) -> Any:
     return mem.store.evaluate(address_of(buffer, position), value, *count)
 
 
+@axiom("buffer.load_lanes", effects=Effect.READ)
+def load_lanes(buffer: Type, position: Type, *mask_and_offsets: Type, type: Type) -> Any:
+    """`mem.load_lanes` at a position."""
+    require_indices(position)
+    return lanes.load_lanes.type_rule(require_buffer(buffer).pointer, *mask_and_offsets, type=type)
+
+
+@load_lanes.semantics
+def _(buffer: Any, position: int, *rest: Any, type: Type) -> Any:
+    assert lanes.load_lanes.evaluate
+    return lanes.load_lanes.evaluate(address_of(buffer, position), *rest, type=type)
+
+
+@axiom("buffer.store_lanes", effects=Effect.WRITE)
+def store_lanes(buffer: Type, position: Type, value: Type, *mask_and_offsets: Type) -> None:
+    """`mem.store_lanes` at a position."""
+    require_indices(position)
+    lanes.store_lanes.type_rule(require_buffer(buffer).pointer, value, *mask_and_offsets)
+
+
+@store_lanes.semantics
+def _(buffer: Any, position: int, *rest: Any) -> Any:
+    assert lanes.store_lanes.evaluate
+    return lanes.store_lanes.evaluate(address_of(buffer, position), *rest)
+
+
 @axiom("buffer.map")
 def map_(*extents: Type, regions: Sequence[Region], **decisions: Any) -> None:
     """A kernel: run the region at each point of a grid, in any order.
 
-    No point may write an element that another reads or writes. The attributes are decisions, which
-    say how to run it and never change what it does.
+    No point may write an element that another reads or writes. If checks fail, any one of them
+    counts, and other points may or may not have run. The attributes are decisions, which say how
+    to run it and never change what it does.
     """
     require_indices(*extents)
     require_region(regions, extents, ())

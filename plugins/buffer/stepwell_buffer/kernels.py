@@ -3,8 +3,10 @@
 import math
 
 from stepwell import Op, Value
+from stepwell.structure import CARRIES
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import reduce_extents
+from stepwell_buffer.liveness import carried
 
 LONGEST_SHORT_REDUCTION = 16
 
@@ -22,8 +24,10 @@ def dependences(kernel: Op) -> dict[Value, frozenset[Value]]:
     def visit(op: Op) -> None:
         outer = frozenset().union(*[found[value] for value in op.uses if value in found])
         for region in op.regions:
-            coordinates = [param for param in region.params if param.type is INDEX]
-            found.update(dict.fromkeys(region.params, outer.union(coordinates)))
+            indices = [param for param in region.params if param.type is INDEX]
+            found.update(dict.fromkeys(region.params, outer.union(indices)))
+            passed_on = carried(op, region.params) if op.axiom in CARRIES else ()
+            coordinates = [param for param in indices if param not in passed_on]
             found.update({param: frozenset([param]) for param in coordinates})
             for inner in region.ops:
                 visit(inner)

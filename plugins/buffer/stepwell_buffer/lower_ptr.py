@@ -34,6 +34,7 @@ from stepwell_buffer.callbacks import callback, ports_of
 from stepwell_buffer.literals import LITERALS, expand_literals
 from stepwell_mem import axioms as mem
 from stepwell_mem import callbacks as mem_callbacks
+from stepwell_mem import lanes
 
 
 class ToPointers(Rewriter):
@@ -173,6 +174,13 @@ def lower_store(new: ToPointers, op: Op) -> Replacement:
     return mem.store.emit(new.pointer(op.operands[0], position), value, *map(to_int, count))
 
 
+@rule(buffer.load_lanes, buffer.store_lanes)
+def lower_lanes(new: ToPointers, op: Op) -> Replacement:
+    position, *rest = new.all(op.operands[1:])
+    counterpart = lanes.load_lanes if op.results else lanes.store_lanes
+    return counterpart.emit(new.pointer(op.operands[0], position), *rest, **op.attrs)
+
+
 @rule(buffer.copy)
 def lower_copy(new: ToPointers, op: Op) -> Replacement:
     """A memcpy of the last axes that are dense in both buffers, in loops over the others."""
@@ -240,6 +248,7 @@ RULES = [
     lower_write,
     lower_load,
     lower_store,
+    lower_lanes,
     lower_copy,
     lower_callback,
 ]

@@ -8,6 +8,7 @@ from stepwell_llvm import axioms as machine
 from stepwell_llvm.emit_arith import counting, shuffled, splatted
 from stepwell_llvm.emitter import OUT_OF_MEMORY, Emitter, llvm_type, real, suffix
 from stepwell_mem import axioms as mem
+from stepwell_mem.lanes import load_lanes, store_lanes
 
 
 def _stored(type: Type) -> Any:
@@ -96,41 +97,78 @@ def _mask(out: Emitter, count: Value, type: VectorType) -> str:
     return f"<{type.lanes} x i1> {mask}"
 
 
+def _loaded(out: Emitter, value: str, type: Type) -> str:
+    stored = llvm_type(_stored(type))
+    return (
+        value if kind_of(type) != "b" else out.value(f"icmp ne {stored} {value}, zeroinitializer")
+    )
+
+
+def _to_store(out: Emitter, value: Value) -> str:
+    if kind_of(value.type) != "b":
+        return out.typed(value)
+    stored = llvm_type(_stored(value.type))
+    return f"{stored} {out.value(f'zext {out.typed(value)} to {stored}')}"
+
+
+def _masked(
+    out: Emitter, type: Any, pointer: Value, mask: str, *offsets: Value, data: str = ""
+) -> str:
+    """Load the lanes under a typed mask, or with typed `data`, store them."""
+    name, align = llvm_type(type), f"align {_alignment(type)}"
+    verb, place = "store" if data else "load", f"ptr {align} {out[pointer]}"
+    if offsets:
+        each = out.value(f"getelementptr {_pointee(pointer)}, {out.typed(pointer, *offsets)}")
+        verb, place = "scatter" if data else "gather", f"<{type.lanes} x ptr> {align} {each}"
+    symbol = f"llvm.masked.{verb}.{suffix(type)}.{f'v{type.lanes}' * len(offsets)}p0"
+    if data:
+        return out.call("void", symbol, data, place, mask)
+    return out.call(name, symbol, place, mask, f"{name} zeroinitializer")
+
+
 @rule(mem.load)
 def emit_load(out: Emitter, op: Op) -> Any:
     pointer, *count = real(op.operands)
     type = _stored(op.result.type)
-    name, source = llvm_type(type), f"{out.typed(pointer)}, align {_alignment(type)}"
+    source = f"{out.typed(pointer)}, align {_alignment(type)}"
     if not count:
-        value = out.value(f"load {name}, {source}")
+        value = out.value(f"load {llvm_type(type)}, {source}")
     elif known := count[0].constant:
         part = llvm_type(VectorType(type.element, known))
         lanes = [min(lane, known - 1) for lane in range(type.lanes)]
         value = shuffled(out, f"{part} {out.value(f'load {part}, {source}')}", lanes)
     else:
-        args = (f"ptr align {_alignment(type)} {out[pointer]}", _mask(out, count[0], type))
-        symbol = f"llvm.masked.load.{suffix(type)}.p0"
-        value = out.call(name, symbol, *args, f"{name} zeroinitializer")
-    return (
-        value if type is op.result.type else out.value(f"icmp ne {name} {value}, zeroinitializer")
-    )
+        value = _masked(out, type, pointer, _mask(out, count[0], type))
+    return _loaded(out, value, op.result.type)
 
 
 @rule(mem.store)
 def emit_store(out: Emitter, op: Op) -> Any:
     pointer, value, *count = real(op.operands)
-    type, data = _stored(value.type), out.typed(value)
+    type, data = _stored(value.type), _to_store(out, value)
     target = f"{out.typed(pointer)}, align {_alignment(type)}"
-    if type is not value.type:
-        data = f"{llvm_type(type)} {out.value(f'zext {data} to {llvm_type(type)}')}"
     if count and (known := count[0].constant) and lanes_of(type):
         part = llvm_type(VectorType(type.element, known))
         out.do(f"store {part} {shuffled(out, data, range(known))}, {target}")
     elif count:
-        args = (data, f"ptr align {_alignment(type)} {out[pointer]}", _mask(out, count[0], type))
-        out.call("void", f"llvm.masked.store.{suffix(type)}.p0", *args)
+        _masked(out, type, pointer, _mask(out, count[0], type), data=data)
     else:
         out.do(f"store {data}, {target}")
+    return ()
+
+
+@rule(load_lanes)
+def emit_load_lanes(out: Emitter, op: Op) -> Any:
+    (pointer, mask, *offsets), type = real(op.operands), op.result.type
+    return _loaded(out, _masked(out, _stored(type), pointer, out.typed(mask), *offsets), type)
+
+
+@rule(store_lanes)
+def emit_store_lanes(out: Emitter, op: Op) -> Any:
+    pointer, value, mask, *offsets = real(op.operands)
+    _masked(
+        out, _stored(value.type), pointer, out.typed(mask), *offsets, data=_to_store(out, value)
+    )
     return ()
 
 

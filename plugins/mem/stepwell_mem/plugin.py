@@ -1,5 +1,5 @@
 from stepwell import Axiom, Phase, Type, axioms_in, hookimpl
-from stepwell_mem import axioms, callbacks
+from stepwell_mem import axioms, callbacks, lanes
 from stepwell_mem.add_mem import ADD_MEM
 from stepwell_mem.mem2reg import MEM2REG
 from stepwell_mem.sroa import SROA
@@ -15,9 +15,9 @@ def stepwell_types() -> list[type[Type]]:
 
 @hookimpl
 def stepwell_axioms() -> list[Axiom]:
-    return axioms_in(axioms, callbacks)
+    return axioms_in(axioms, lanes, callbacks)
 
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
-    return [SROA, MEM2REG, ADD_MEM]
+    return [lanes.LOWER_LANES, SROA, MEM2REG, ADD_MEM]

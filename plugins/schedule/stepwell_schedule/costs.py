@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from stepwell import Op, Target, Value
+from stepwell.structure import CARRIES, if_
 from stepwell_affine.algebra import ceildiv
 from stepwell_affine.axioms import INDEX, floordiv, max_, min_, rem
 from stepwell_affine.forms import Form
@@ -14,9 +15,9 @@ from stepwell_affine.ranges import form, interval
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import read, write
-from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
+from stepwell_schedule.kernel import Access, Kernel, accesses_in, loops_of, steering_of, step_of
 
-WIDEST_SHUFFLED_STRIDE = 2
+WIDEST_SHUFFLED_STRIDE = 4
 """Up to this stride, all the elements between are read too, and the wanted ones picked out."""
 
 UNKNOWN_EXTENT = 256
@@ -24,6 +25,8 @@ _GATHERED_ELEMENT = 2.0
 _STEP_LATENCY = 4.0  # of a scalar accumulator
 _MERGE_ACROSS_LANES = 20.0
 _MEMORY_WEIGHT = 2
+_MISPREDICTION = 6.0
+_OPEN_TRIPS = 16  # of a loop that is not counted
 
 
 def guess(extent: Value | Form) -> int:
@@ -55,6 +58,16 @@ def weight(ops: Sequence[Op]) -> float:
     return sum(instructions(op) for outer in ops for op in outer.walk())
 
 
+def trips(op: Op) -> int:
+    """How often an op is likely to run its first region."""
+    if op.axiom is for_ and op.operands[0].type is INDEX:
+        span = form(op.operands[1]) - form(op.operands[0])
+        return -(-guess(span) // int(op.attrs.get("step", 1)))
+    if op.axiom in CARRIES:
+        return _OPEN_TRIPS
+    return math.prod(map(guess, loops_of(op).values()))
+
+
 class Estimate:
     """The cost of a leaf kernel with one loop, or none, in lanes.
 
@@ -63,6 +76,11 @@ class Estimate:
 
     def __init__(self, kernel: Kernel, target: Target, order: Sequence[Value], lane: Value | None):
         self.kernel, self.lanes = kernel, max(target.vector_bytes // kernel.widest, 1)
+        self.has_masks = kernel.narrowest >= target.narrowest_masked_access
+        self.trips = {axis: guess(extent) for axis, extent in kernel.extents.items()}
+        self.trips |= {
+            op.regions[0].params[0]: trips(op) for op in kernel.op.walk() if op.axiom is for_
+        }
         self.total, self.across = self._cost(kernel.ops, list(order), lane)
 
     def _cost(
@@ -73,26 +91,41 @@ class Estimate:
             varies = kernel.varies(*op.uses)
             # An op runs in the innermost loop that it depends on.
             around = loops[: max((at + 1 for at, x in enumerate(loops) if x in varies), default=0)]
-            trips = math.prod(guess(kernel.extents[loop]) for loop in around)
+            count = math.prod(self.trips[loop] for loop in around)
             in_lanes = lane if lane in varies else None
-            if op.axiom is reduce:
-                cost, inner = self._reduction(op, around, trips, in_lanes)
+            if op.regions:
+                estimate = self._reduction if op.axiom is reduce else self._control
+                cost, inner = estimate(op, around, count, in_lanes)
                 total, across = total + cost, across | inner
             else:
-                total += trips * self._each(op, in_lanes)
+                total += count * self._each(op, in_lanes)
         return total, across
 
+    def _control(
+        self, op: Op, around: list[Value], count: int, lane: Value | None
+    ) -> tuple[float, set[Op]]:
+        counter = op.regions[0].params[: op.axiom is for_]
+        parts = [self._cost(region.ops, [*around, *counter], lane) for region in op.regions]
+        cost, across = sum(cost for cost, _ in parts), set[Op]().union(*(ops for _, ops in parts))
+        is_masked = op.axiom is not for_ and lane in self.kernel.varies(*steering_of(op))
+        if is_masked and not self.has_masks:
+            cost += count * _MISPREDICTION * sum(1 for _ in accesses_in([op]))
+        if op.axiom is if_:
+            return cost if is_masked else cost / 2 + count * _MISPREDICTION * (lane is None), across
+        waiting = count * trips(op) * _STEP_LATENCY * (bool(op.results) and lane is None)
+        return cost * (1 if counter else trips(op)) + waiting, across
+
     def _reduction(
-        self, op: Op, around: list[Value], trips: int, lane: Value | None
+        self, op: Op, around: list[Value], count: int, lane: Value | None
     ) -> tuple[float, set[Op]]:
         own = list(loops_of(op))
         cost, across = self._cost(step_of(op).ops, around + own, lane)
         if lane is not None or not own:
             return cost, across
-        cost += trips * _STEP_LATENCY * math.prod(guess(self.kernel.extents[k]) for k in own)
-        if own[-1] not in self.kernel.rigid:
+        cost += count * _STEP_LATENCY * trips(op)
+        if own[-1] not in self.kernel.unmaskable:
             wide, inner = self._cost(step_of(op).ops, around + own, own[-1])
-            wide += trips * _MERGE_ACROSS_LANES * len(op.results)
+            wide += count * _MERGE_ACROSS_LANES * len(op.results)
             if wide < cost:
                 return wide, inner | {op}
         return cost, across
@@ -123,6 +156,8 @@ def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
             if op.axiom is for_:
                 span = _known_bound(kernel, form(op.operands[1]) - form(op.operands[0]))
                 inner *= form(ceildiv(span, op.attrs.get("step", 1)))
+            elif op.axiom in CARRIES:
+                inner *= _OPEN_TRIPS
             total += inner
         else:
             sizes = [size_of(v.type) for v in (*op.results, *op.operands) if is_scalar(v.type)]

@@ -21,9 +21,10 @@ from stepwell import Op, Value, inline
 from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, product
 from stepwell_affine.axioms import index
-from stepwell_affine.loops import for_range, in_parallel, reduce
+from stepwell_affine.loops import for_, for_range, in_parallel, reduce
 from stepwell_affine.ranges import MAX_EXTENT, at_most
 from stepwell_buffer.axioms import for_each
+from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_schedule import costs
 from stepwell_schedule.expansion import Expansion, Site, fill_in, is_list
 from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
@@ -60,13 +61,13 @@ def match(kernel: Kernel) -> str | None:
     widened = [axis for axis in axes if unroll[axis] > 1] + [vector] * (vector is not None)
     has_lanes = given.get("lanes", 1) > 1
     if not kernel.is_leaf:
-        reason = "it holds kernels or effects, so it has no lanes and is not unrolled"
+        reason = "it holds kernels or calls, so it has no lanes and is not unrolled"
         return reason if widened or has_lanes else None
     if sum(copies > 1 for copies in unroll) > 1 or len(set(widened)) < len(widened):
         return "one axis at most is unrolled, and not the one in lanes"
     if sum(tiles[axis] is None for axis in threads) > 1:
         return "of the axes that are not tiled, one at most has threads"
-    if any(kernel.axes[axis] in kernel.rigid for axis in widened):
+    if any(kernel.axes[a] in (kernel.unmaskable if a == vector else kernel.rigid) for a in widened):
         return "control flow depends on an axis that is unrolled or in lanes"
     if has_lanes and vector is None and _candidates(kernel, order) == [None]:
         return "it has `lanes`, but no axis can go in them"
@@ -87,7 +88,7 @@ def _match_reductions(kernel: Kernel, lane: Value | None, ops: Sequence[Op]) -> 
             inner_lane = [None, *loops_of(op)][-1]
             if not _is_lane_count(lanes):
                 return f"a reduction's `lanes` must be a power of two up to {_MOST_LANES}"
-            if lane in kernel.varies(*op.results) or inner_lane in kernel.rigid:
+            if lane in kernel.varies(*op.results) or inner_lane in kernel.unmaskable:
                 return "a reduction in lanes depends on another loop in lanes, or steers control"
         for region in op.regions:
             if reason := _match_reductions(kernel, inner_lane, region.ops):
@@ -134,13 +135,18 @@ def decide(kernel: Kernel, site: Site) -> None:
     across = estimates[vector].across
     if kernel.axes:
         unroll = [1] * len(axes)
-        if vector is None and (shared := _rows_that_share_reads(kernel, order, across)) is not None:
-            unroll[shared] = _ROWS_SHARING_A_READ
+        lane = None if vector is None else kernel.axes[vector]
+        lanes = _lanes(kernel, site, lane, kernel.ops) if lane is not None else 1
+        if shared := _rows_that_share_reads(kernel, order, lane, across):
+            rows = costs.guess(kernel.extents[kernel.axes[shared[0]]])
+            vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
+            room = site.target.vector_registers * 3 // 4 // (vectors * len(shared[1].results))
+            unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
         threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
         fill_in(op, order=tuple(order), vector=vector)
         if vector is not None:
-            fill_in(op, lanes=_lanes(kernel, site, kernel.axes[vector], kernel.ops))
+            fill_in(op, lanes=lanes)
         fill_in(op, unroll=tuple(unroll), threads=(threaded,) if is_threaded else ())
     copies = max(op.attrs.get("unroll", ()), default=1)
     for inner in (each for outer in kernel.ops for each in outer.walk() if each.axiom is reduce):
@@ -160,7 +166,7 @@ def _candidates(kernel: Kernel, order: Sequence[int]) -> list[int | None]:
     if "vector" in given:
         return [given["vector"]]
     unroll = given.get("unroll", (1,) * len(order))
-    free = [axis for axis in reversed(order) if kernel.axes[axis] not in kernel.rigid]
+    free = [axis for axis in reversed(order) if kernel.axes[axis] not in kernel.unmaskable]
     lane_of = kernel.axes.__getitem__
     fit = [
         a for a in free if unroll[a] == 1 and not _match_reductions(kernel, lane_of(a), kernel.ops)
@@ -168,23 +174,36 @@ def _candidates(kernel: Kernel, order: Sequence[int]) -> list[int | None]:
     return [*fit] if fit and "lanes" in given else [*fit, None]
 
 
-def _rows_that_share_reads(kernel: Kernel, order: Sequence[int], across: set[Op]) -> int | None:
-    """The innermost axis, if its points would each read the same vector again."""
-    axis = order[-1]
-    loop = kernel.axes[axis]
-    for op in kernel.long_reductions:
-        reads = [kernel.varies(*access.coordinates) for access in accesses_in([op])]
-        is_shared = any(loops and loop not in loops for loops in reads)
-        is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY and len(op.results) == 1
-        if op in across and is_shared and is_light and loop not in kernel.rigid:
-            return axis if costs.guess(kernel.extents[loop]) >= 2 * _ROWS_SHARING_A_READ else None
+def _accumulating(ops: Sequence[Op]) -> list[Op]:
+    """The innermost loops among these ops that carry values."""
+    found = []
+    for op in ops:
+        inner = [each for region in op.regions for each in _accumulating(region.ops)]
+        found += inner or [op] * (op.axiom in (reduce, for_) and bool(op.results))
+    return found
+
+
+def _rows_that_share_reads(
+    kernel: Kernel, order: Sequence[int], lane: Value | None, across: set[Op]
+) -> tuple[int, Op] | None:
+    """An axis whose points would each read the same vector again, and the loop where they do."""
+    for axis in [axis for axis in order if kernel.axes[axis] is not lane][-1:]:
+        row = kernel.axes[axis]
+        for op in _accumulating(kernel.ops) if row not in kernel.rigid else ():
+            wide = lane if lane is not None else op.regions[0].params[0] if op in across else None
+            reads = [kernel.varies(*access.coordinates) for access in accesses_in([op])]
+            is_shared = any(wide in loops and row not in loops for loops in reads)
+            is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY
+            is_long = op.axiom is for_ or costs.trips(op) > LONGEST_SHORT_REDUCTION
+            if is_shared and is_light and is_long and row in kernel.varies(*op.results):
+                return axis, op
     return None
 
 
 def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
     """Several of the machine's vectors, whose instructions then interleave."""
     native = max(site.target.vector_bytes // kernel.widest, 2)
-    reductions = [op for op in ops if op.axiom is reduce]
+    reductions = _accumulating(ops)
     accumulators = sum(len(op.results) for op in reductions) * copies
     is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
     vectors = 4 if 1 <= accumulators <= 2 and is_light else 2

@@ -7,18 +7,20 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from stepwell import Op, Region, Value
-from stepwell.structure import if_
+from stepwell import Effect, Op, Region, Value
+from stepwell.structure import check, if_
+from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import at_most, form, less
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import map_, memory_of, position, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
+from stepwell_buffer.shaped import extents_of
 
-_CONTROL = (if_, for_, reduce)
+_CONTROL = (if_, for_, open_loop, reduce)
 
 
 class Access(NamedTuple):
@@ -34,15 +36,21 @@ class Access(NamedTuple):
     def writes(self) -> bool:
         return self.op.axiom is write
 
+    @property
+    def is_in_bounds(self) -> bool:
+        """Whether ranges prove it, so that the access is harmless wherever its operands exist."""
+        pairs = zip(self.coordinates, extents_of(self.buffer), strict=True)
+        return all(at_most(0, at) and less(at, extent) for at, extent in pairs)
+
 
 def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
     return (Access.of(op) for outer in ops for op in outer.walk() if op.axiom in (read, write))
 
 
 def is_leaf(op: Op) -> bool:
-    """Whether the kernel only computes, reads and writes, so that it can be tiled."""
+    """Whether the kernel only computes, checks, reads and writes, so that it can be tiled."""
     return all(
-        inner.axiom in (read, write, *_CONTROL)
+        inner.axiom in (read, write, check, *_CONTROL)
         or not (inner.effects or inner.regions or inner.axiom is view)
         for region in op.regions
         for inner in region.walk()
@@ -55,6 +63,11 @@ def loops_of(op: Op) -> dict[Value, Value]:
     return dict(zip(op.regions[0].params, extents, strict=False)) if extents else {}
 
 
+def steering_of(op: Op) -> Sequence[Value]:
+    """What decides whether a branch's regions run, or how often an open loop's does."""
+    return op.operands if op.axiom is if_ else op.uses if op.axiom is open_loop else ()
+
+
 class Kernel:
     """`axes` are the parallel loops. A bare reduction has none, and is its own only op."""
 
@@ -64,8 +77,9 @@ class Kernel:
         self.axes = op.regions[0].params if is_map else ()
         self.ops = op.regions[0].ops if is_map else (op,)
         self.depends = dependences(op)
-        self.extents = {loop: n for inner in op.walk() for loop, n in loops_of(inner).items()}
+        self.extents = {axis: n for inner in op.walk() for axis, n in loops_of(inner).items()}
         self.is_leaf = is_leaf(op)
+        self.may_fail = bool(op.effects & Effect.FAIL)
         self.accesses = list(accesses_in(self.ops))
         self.written = {memory_of(access.buffer) for access in self.accesses if access.writes}
         self._addresses: dict[Op, Form] = {}
@@ -87,16 +101,34 @@ class Kernel:
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
 
     @cached_property
+    def narrowest(self) -> int:
+        """The size of the smallest element in memory."""
+        return min((size_of(a.buffer.type.element) for a in self.accesses), default=8)
+
+    @cached_property
     def rigid(self) -> frozenset[Value]:
-        """The loops that cannot be put in lanes or unrolled, because control depends on them."""
-        steering: list[Value] = []
-        for op in (inner for outer in self.ops for inner in outer.walk()):
-            if op.axiom in _CONTROL:
-                steering += op.operands[: {if_: 1, for_: 2}.get(op.axiom, op.attrs.get("rank"))]
-                steering += [result for result in op.results if not is_scalar(result.type)]
-            if not _is_widenable(op):
-                steering += op.operands
-        return self.varies(*steering)
+        """The loops that cannot be unrolled, because control depends on them."""
+        steering = [value for op in self.op.walk() for value in steering_of(op)]
+        return self.varies(*steering) | self.unmaskable
+
+    @cached_property
+    def unmaskable(self) -> frozenset[Value]:
+        """The loops that cannot be put in lanes, not even under masks."""
+        found: set[Value] = set()
+
+        def visit(ops: Sequence[Op], steering: frozenset[Value]) -> None:
+            for op in ops:
+                if op.axiom is write:  # a place that all lanes share has no mask
+                    found.update(steering - self.varies(*Access.of(op).coordinates))
+                elif op.axiom in (for_, reduce):
+                    found.update(self.varies(*op.operands[: op.attrs.get("rank", 2)]))
+                if not _is_widenable(op):
+                    found.update(self.varies(*op.uses))
+                for region in op.regions:
+                    visit(region.ops, steering | self.varies(*steering_of(op)))
+
+        visit(self.ops, frozenset())
+        return frozenset(found)
 
     def address(self, access: Access) -> Form:
         if access.op not in self._addresses:
@@ -154,7 +186,9 @@ class Kernel:
 
 
 def _is_widenable(op: Op) -> bool:
-    if op.axiom in (read, write, to_int, compare, *_CONTROL):
+    if op.axiom in _CONTROL:
+        return all(result.type is INDEX or is_scalar(result.type) for result in op.results)
+    if op.axiom in (read, write, check, to_int, compare):
         return True
     if op.axiom in LANEWISE:
         return all(is_scalar(value.type) for value in (*op.operands, *op.results))

@@ -9,6 +9,7 @@ from stepwell_schedule.expand_map import MAP, REDUCE
 from stepwell_schedule.expand_split import SPLIT
 from stepwell_schedule.expand_transpose import TRANSPOSE
 from stepwell_schedule.explain import describe
+from stepwell_schedule.raise_loops import RAISE_LOOPS
 from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE
 from stepwell_schedule.split_complex import SPLIT_COMPLEX
@@ -24,7 +25,7 @@ def stepwell_hookspecs() -> ModuleType:
 
 @hookimpl
 def stepwell_phases() -> list[Phase]:
-    return [VERIFY, SHARE, SPLIT_COMPLEX, DECIDE, EXPAND]
+    return [VERIFY, RAISE_LOOPS, SHARE, SPLIT_COMPLEX, DECIDE, EXPAND]
 
 
 @hookimpl

@@ -1,20 +1,39 @@
 """The phase that brings kernels together before each is scheduled."""
 
-from stepwell import Context, Function, Phase
+from stepwell import Context, Function, Phase, Rewriter
+from stepwell_affine.loops import for_
+from stepwell_buffer.axioms import map_
 from stepwell_schedule.merge_kernels import KernelMerger
+from stepwell_schedule.promote import Promoter
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
+from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_idle_trips
+
+
+def _through_loops(function: Function, threads: int) -> Function:
+    sinker = LoopSinker(threads)
+    sunk = sinker.function(function)
+    if sinker.has_sunk:
+        function = KernelMerger().apply(sunk)
+    function = Promoter(function).function(function)
+    return Rewriter([skip_idle_trips]).function(function) if sinker.has_sunk else function
 
 
 def _run(function: Function, context: Context) -> Function:
-    for rewriter in (KernelMerger(), StageRoller(context.target.threads), LoopSharer()):
+    threads = context.target.threads
+    function = KernelMerger().apply(function)
+    if function.attrs.get("distinct") and for_ in function.body.axioms:
+        function = _through_loops(function, threads)
+    if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
+        function = Rewriter([join_nested_kernels]).function(function)
+    for rewriter in (StageRoller(threads), LoopSharer()):
         function = rewriter.apply(function)
     return function
 
 
 SHARE = Phase(
     "schedule.share",
-    "Merge kernels over one grid, have others share outer loops, and shrink their temporaries.",
+    "Merge kernels, move loops into them, have them share outer loops, and shrink temporaries.",
     _run,
-    looks_at=["buffer.map"],
+    looks_at=[map_.name, for_.name],
 )

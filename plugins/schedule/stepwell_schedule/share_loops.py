@@ -197,8 +197,8 @@ class NamedLoops(_Sharer):
         depth = len(ops[0].attrs["loops"])
         for op in ops:
             order = op.attrs.get("order", tuple(range(depth)))
-            if not self.kernel(op).is_leaf:
-                return "only leaf kernels share loops"
+            if not self.kernel(op).is_leaf or self.kernel(op).may_fail:
+                return "only leaf kernels with no checks share loops"
             if not isinstance(order, tuple) or order[:depth] != tuple(range(depth)):
                 return "`order` must begin with the shared axes"
         return self.why_not(ops, depth)

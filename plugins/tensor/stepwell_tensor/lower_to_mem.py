@@ -250,6 +250,7 @@ def lower_generate(new: ToBuffers, op: Op) -> Replacement:
         and extents_of(new[value]) == extents
         and not clashing_reads(op, value, point)
     ]
+    donors.sort(key=lambda value: not value.is_param)  # a loop then keeps its buffer
     targets = []
     for result in op.results:
         donor = next((value for value in donors if value.type is result.type), None)

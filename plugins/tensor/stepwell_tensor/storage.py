@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from stepwell import Function, Value
-from stepwell.structure import call
-from stepwell_buffer.liveness import handovers
+from stepwell import Function, Op, Value
+from stepwell.structure import CARRIES, call
+from stepwell_buffer.liveness import carried, handovers
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
+from stepwell_tensor.overlap import clashing_reads
 
 Extent = Value | tuple[Value, int]
 """An index, or an axis of a tensor."""
@@ -41,7 +42,9 @@ class Storage:
         handed, kept = [], []
         for op in function.body.walk():
             handed += [pair for pair in handovers(op) if is_tensor(pair[0])]
-            if op.axiom is call:
+            if op.axiom in CARRIES:
+                changed[False] += _replaced_point_by_point(op)
+            elif op.axiom is call:
                 changed[True] += [op.operands[at] for at in writes.get(op.attrs["callee"], ())]
             elif op.axiom in (set_, update):
                 in_place = bool(op.attrs.get("in_place"))
@@ -83,6 +86,19 @@ class Storage:
                     known[target] = None if target in known else known[source]
                     pending.append(target)
         return known
+
+
+def _replaced_point_by_point(loop: Op) -> list[Value]:
+    """The tensors that each trip could overwrite with the next ones, which repays one copy."""
+    (region,), found = loop.regions, []
+    slots = zip(carried(loop, region.params), carried(loop, region.yields), strict=True)
+    for old, new in slots:
+        made = new.made_by(generate)
+        if made and made in region.ops and old in made.uses and old not in region.yields:
+            is_last = not any(old in op.uses for op in region.ops[region.ops.index(made) + 1 :])
+            if is_last and not clashing_reads(made, old, made.regions[0].params):
+                found.append(old)
+    return found
 
 
 def _unknown_axes(tensor: Value) -> list[int]:

@@ -1,0 +1,131 @@
+"""Make kernels of the counted loops whose trips are independent, so that they are scheduled too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from stepwell import Context, Effect, Function, Op, Phase, Replacement, Rewriter, Value, rule
+from stepwell.builder import Yields
+from stepwell.structure import check
+from stepwell_affine.algebra import ceildiv, choose, maximum
+from stepwell_affine.axioms import INDEX
+from stepwell_affine.loops import for_, for_range, reduce
+from stepwell_affine.ranges import form, interval
+from stepwell_buffer.axioms import for_each, map_
+from stepwell_schedule import costs
+from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.trips import lent_memory, why_dependent
+
+_MOST_UNROLLED_TRIPS = 4
+_MOST_UNROLLED_INSTRUCTIONS = 128
+_MANY_TRIPS = 32
+_HEAVY_TRIP = 16_000_000  # work, as `costs.work` counts it
+
+
+class _Raiser(Rewriter):
+    def __init__(self, function: Function, context: Context) -> None:
+        super().__init__([*context.rules, unroll_short_loop, forget_settled_values, raise_loop])
+        self.lent = lent_memory(function)
+
+    def visit(self, op: Op) -> None:
+        if op.axiom in (map_, reduce) and op.decisions:  # what a user scheduled stays as it is
+            self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
+        else:
+            super().visit(op)
+
+
+def _span(op: Op) -> Any:
+    start, stop = op.operands[:2]
+    return form(stop) - form(start) if start.type is INDEX else None
+
+
+@rule(for_)
+def unroll_short_loop(new: _Raiser, op: Op) -> Replacement:
+    """A loop over three coordinates, say, would stand between its outer loop and the lanes."""
+    (region,), span = op.regions, _span(op)
+    count = span and span.constant
+    if count is None or not region.effects & Effect.WRITE or {for_, map_} & region.axioms:
+        return None
+    offsets = range(0, count, op.attrs.get("step", 1))
+    is_small = len(offsets) * costs.weight(region.ops) <= _MOST_UNROLLED_INSTRUCTIONS
+    if count > _MOST_UNROLLED_TRIPS * offsets.step or not is_small:
+        return None
+    start, _, *carried = new.all(op.operands)
+    with new.afresh():
+        for offset in offsets:
+            carried = list(new.inline(region, start + offset, *carried))
+    return carried
+
+
+def _is_settled(op: Op, at: int) -> bool:
+    """Whether every trip ignores this carried index, and leaves the same one."""
+    (region,) = op.regions
+    param, given = region.params[1 + at], region.yields[at]
+    is_used = param in region.yields or any(param in inner.uses for inner in region.ops)
+    return param.type is INDEX and given in region.captures and not is_used
+
+
+@rule(for_)
+def forget_settled_values(new: _Raiser, op: Op) -> Replacement:
+    settled = [at for at in range(len(op.results)) if _is_settled(op, at)]
+    if not settled or _span(op) is None:
+        return None
+    (region,), (start, stop, *initial) = op.regions, new.all(op.operands)
+
+    def merged(rest: Sequence[Value], known: Sequence[Value]) -> list[Value]:
+        others = iter(rest)
+        return [value if at in settled else next(others) for at, value in enumerate(known)]
+
+    def kept(values: Sequence[Value]) -> list[Value]:
+        return [value for at, value in enumerate(values) if at not in settled]
+
+    def trip(i: Value, *rest: Value) -> Yields:
+        return kept(new.inline(region, i, *merged(rest, initial)))
+
+    results = for_range(start, stop, trip, kept(initial), **op.attrs)
+    for at in settled:
+        initial[at] = choose(start < stop, new[region.yields[at]], initial[at])
+    return merged(results, initial)
+
+
+def why_kept_in_order(op: Op, lent: set[Value]) -> str | None:
+    """Why a counted loop does not become a kernel."""
+    if (span := _span(op)) is None:
+        return "its bounds are not indices"
+    loop = Kernel(op)
+    if reason := why_dependent(loop, lent):
+        return reason
+    is_heavy = costs.typical(costs.work(loop, op.regions[0].ops)) > _HEAVY_TRIP
+    if is_heavy and interval(span)[0] < _MANY_TRIPS and {map_, reduce} & op.regions[0].axioms:
+        return "the kernels in it have the threads"
+    return None
+
+
+@rule(for_)
+def raise_loop(new: _Raiser, op: Op) -> Replacement:
+    if why_kept_in_order(op, new.lent):
+        return None
+    (start, stop), step = new.all(op.operands), op.attrs.get("step", 1)
+    decisions: dict[str, Any] = {}
+    if len({inner.attrs["error"] for inner in op.walk() if inner.axiom is check}) > 1:
+        decisions = {"vector": None, "unroll": (1,)}  # so the earliest failure is the one raised
+    count = ceildiv(maximum(stop, start) - start, step)
+    for_each([count], lambda i: new.inline(op.regions[0], start + i * step), **decisions)
+    return ()
+
+
+def _run(function: Function, context: Context) -> Function:
+    if not function.attrs.get("distinct"):  # two names might be one buffer
+        return function
+    return _Raiser(function, context).function(function)
+
+
+RAISE_LOOPS = Phase(
+    "schedule.raise_loops",
+    "Make a kernel of each counted loop whose trips are independent.",
+    _run,
+    after=["schedule.verify", "tensor.lower_to_mem"],
+    before=["schedule.share", "schedule.split_complex", "schedule.decide"],
+    looks_at=[for_.name],
+)

@@ -1,0 +1,106 @@
+"""Prove that no trip of a counted loop touches an element that another trip writes."""
+
+from __future__ import annotations
+
+import itertools
+
+from stepwell import Effect, Function, Op, Value
+from stepwell.structure import CARRIES, check, if_
+from stepwell_affine.forms import Form
+from stepwell_affine.loops import reduce
+from stepwell_affine.ranges import at_most, form, less, lower_bound
+from stepwell_buffer.axioms import alloc, copy, dim, is_buffer, map_, memory_of, read, write
+from stepwell_buffer.liveness import handovers
+from stepwell_schedule.kernel import Access, Kernel
+
+_MOST_PAIRS = 512  # of places in one buffer
+
+
+def lent_memory(function: Function) -> set[Value]:
+    """The names that may stand for the caller's memory, which shows what a failed call wrote."""
+    lent = set(filter(is_buffer, function.body.params))
+    pairs = [(memory_of(a), b) for op in function.body.walk() for a, b in handovers(op)]
+    while more := {target for source, target in pairs if source in lent} - lent:
+        lent |= more
+    return lent
+
+
+def is_transparent(loop: Kernel) -> bool:
+    """Whether reads and writes, each under one name, are all that it does to outside memory."""
+    for op in loop.op.regions[0].walk():
+        is_control = op.axiom in (if_, map_, reduce) or op.axiom in CARRIES
+        if op.effects and not (is_control or op.axiom in (read, write, copy, alloc, check)):
+            return False
+        passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
+        if op.axiom not in (read, write, dim):
+            whole = [memory_of(value) for value in passed if is_buffer(value)]
+            if op.axiom is copy and whole[1] not in loop.written:
+                whole.pop()
+            if any(map(loop.is_outer, whole)) and (op.effects or op.regions):
+                return False
+    names = {a.buffer for a in loop.accesses if memory_of(a.buffer) in shared_writes(loop)}
+    return len(names) == len(shared_writes(loop)) and all(
+        name.type.is_dense and loop.is_outer(name) for name in names
+    )
+
+
+def shared_writes(loop: Kernel) -> set[Value]:
+    """The memory that it writes and that outlasts a trip."""
+    return set(filter(loop.is_outer, loop.written))
+
+
+def why_dependent(loop: Kernel, lent: set[Value]) -> str | None:
+    """Why the trips of an `affine.for` must run in order, or None if they need not."""
+    if loop.op.results:
+        return "each trip needs a value from the one before"
+    if not is_transparent(loop):
+        return "it calls out, or passes whole arrays around"
+    if loop.op.effects & Effect.FAIL and not lent.isdisjoint(loop.written):
+        return "it may raise after it has written to an argument"
+    for memory in shared_writes(loop):
+        accesses = [access for access in loop.accesses if memory_of(access.buffer) is memory]
+        places = {_place(access) for access in accesses}
+        written = {_place(access) for access in accesses if access.writes}
+        if len(places) * len(written) > _MOST_PAIRS or not all(
+            any(_are_apart(loop, *pair) for pair in zip(ours, theirs, strict=True))
+            for ours, theirs in itertools.product(written, places)
+        ):
+            return "a trip may use an element that another trip writes"
+    return None
+
+
+def _place(access: Access) -> tuple[Form, ...]:
+    return tuple(map(form, access.coordinates))
+
+
+def _are_apart(loop: Kernel, a: Form, b: Form) -> bool:
+    """Whether two coordinates differ, if they belong to different trips."""
+    counter, step = _counter(loop.op)
+    slope, rest = a.split(counter)
+    gap = (a - b).constant
+    if slope.constant and gap is not None and loop.is_outer(*rest.atoms):
+        return gap == 0 or gap % (slope.constant * step) != 0
+    return any(
+        _is_always_below(loop, x, y)
+        or _is_always_below(loop, y, x)
+        or (_is_below_later_trips(loop, x, y) and _is_below_later_trips(loop, y, x))
+        for x, y in ((a, b), (-a, -b))
+    )
+
+
+def _counter(op: Op) -> tuple[Value, int]:
+    return op.regions[0].params[0], op.attrs.get("step", 1)
+
+
+def _is_always_below(loop: Kernel, low: Form, high: Form) -> bool:
+    least = lower_bound(high, loop.is_outer)
+    return least is not None and less(low, least)
+
+
+def _is_below_later_trips(loop: Kernel, low: Form, high: Form) -> bool:
+    counter, step = _counter(loop.op)
+    least = lower_bound(high, lambda atom: atom is counter or loop.is_outer(atom))
+    if least is None:
+        return False
+    slope, _ = least.split(counter)
+    return loop.is_outer(*slope.atoms) and at_most(0, slope) and less(low, least + slope * step)
