@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from stepwell import (
     Axiom,
@@ -24,19 +25,21 @@ from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.types import element_of, lanes_of
 
 ROUTINES: Interface[Callable[..., Yields]] = Interface(
-    "Builds a lane-wise op from simpler ones, given its operands, which are scalars or vectors."
+    "Builds a lane-wise op from simpler ones, given its scalars or vectors and its attributes."
 )
 
 _SUBROUTINES: set[Axiom] = set()
 
 
 @functools.cache
-def routine(axiom: Axiom, types: tuple[Type, ...]) -> tuple[Function, ...]:
+def routine(axiom: Axiom, types: tuple[Type, ...], **attrs: Any) -> tuple[Function, ...]:
     """The function that computes an axiom on these types, then the routines that it calls."""
     build = ROUTINES.get(axiom)
     assert build
     lanes = lanes_of(types[0])
     name = f"{axiom.name}.{element_of(types[0])}" + (f"x{lanes}" if lanes else "")
+    name += "".join(f".{value}".replace("-", "m") for value in attrs.values())
+    build = functools.partial(build, **attrs)
     return _expand(build_function(name, types, build, inline=axiom not in _SUBROUTINES))
 
 
@@ -56,7 +59,7 @@ def _expand(function: Function, *rules: Rule) -> tuple[Function, ...]:
     needed: list[Function] = []
 
     def call_routine(rewriter: Rewriter, op: Op) -> tuple[Value, ...]:
-        functions = routine(op.axiom, types_of(op.operands))
+        functions = routine(op.axiom, types_of(op.operands), **op.attrs)
         needed.extend(functions)
         return call_function(functions[0], *rewriter.all(op.operands))
 

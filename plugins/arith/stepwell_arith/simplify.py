@@ -78,6 +78,18 @@ def select_known_side(op: Op) -> Replacement:
     return condition if is_condition else None
 
 
+@arith.select.normalizer
+def select_operand_instead(op: Op) -> Replacement:
+    """c ? x ^ k : x  =>  x ^ (c ? k : 0), where the choice need not wait for x"""
+    condition, changed, x = op.operands
+    made = changed.made_by(arith.xor) or changed.made_by(arith.or_) or changed.made_by(arith.add)
+    if made is None or made.operands[0] is not x or kind_of(x.type) not in "iu":
+        return None
+    k = made.operands[1]
+    zero = arith.constant(0, x.type)
+    return None if k.constant is None else made.axiom(x, arith.select(condition, k, zero))
+
+
 @arith.accumulate.normalizer
 def accumulate_product(op: Op) -> Replacement:
     total, term = op.operands

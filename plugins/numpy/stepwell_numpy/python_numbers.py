@@ -30,6 +30,7 @@ _MOST_TERMS = 16  # a larger polynomial is left to plain arithmetic
 _LOGIC = (operator.and_, operator.or_, operator.xor)
 _COMPARISONS = {getattr(operator, name): name for name in arith.PREDICATES}
 _EXACT_AS_FLOAT = 2**53
+_MODEST = 2**31
 
 
 def as_float(given: Any) -> Value:
@@ -97,11 +98,20 @@ def _compare_with_huge(predicate: str, a: Any, b: Any) -> Value:
     return arith.select(x.eq(y), arith.constant(tie, BOOL), rough)
 
 
+def _is_guarded_below(number: Form, limit: int) -> bool:
+    """Whether its magnitude is within the limit, given guards that keep its unknowns modest."""
+    trace, most = current(), sum(abs(c) * _MODEST ** len(m) for m, c in number.terms.items())
+    atoms = sorted(number.atoms, key=lambda atom: atom.serial)
+    return most <= limit and all(
+        trace.assumes(-_MODEST, atom) and trace.assumes(atom, _MODEST) for atom in atoms
+    )
+
+
 def exact(operation: str, x: Value, y: Value) -> Value:
     """The sum, difference or product of indices, checked unless ranges show that it fits."""
     result: Form = getattr(operator, operation)(form(x), form(y))
     least, greatest = interval(result)
-    if not LEAST <= least <= greatest <= GREATEST:
+    if not (LEAST <= least <= greatest <= GREATEST or _is_guarded_below(result, GREATEST)):
         ensure(
             ~arith.overflows(to_int(x), to_int(y), operation=operation), OverflowError, _TOO_LARGE
         )
@@ -117,8 +127,9 @@ def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
     if action is operator.pow:
         return _integer_power(x, y)
     if action in (operator.floordiv, operator.mod):
-        ensure(y.ne(0), ZeroDivisionError, "integer division or modulo by zero")
-        if action is operator.floordiv:
+        is_positive = current().assumes(1, y)
+        ensure(is_positive or y.ne(0), ZeroDivisionError, "integer division or modulo by zero")
+        if action is operator.floordiv and not is_positive:
             ensure(x.ne(LEAST) | y.ne(-1), OverflowError, _TOO_LARGE)
         if (y.constant or 0) > 0:
             return x // y if action is operator.floordiv else x % y
@@ -134,7 +145,10 @@ def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
 def _quotient(x: Value, y: Value) -> Value:
     """Python rounds the exact quotient, also of integers that a float cannot hold."""
     dividend, divisor = (convert(to_int(n), F64) for n in (x, y))
-    rough = _on_floats(operator.truediv, dividend, divisor)
+    ensure(current().assumes(1, y) or y.ne(0), ZeroDivisionError, "division by zero")
+    rough = dividend / divisor
+    if all(_is_guarded_below(form(n), _EXACT_AS_FLOAT) for n in (x, y)):
+        return rough
 
     def lost(number: Value, rounded: Value) -> Value:
         low = to_int(number) & 2047

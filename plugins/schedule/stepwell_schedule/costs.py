@@ -35,6 +35,11 @@ def guess(extent: Value | Form) -> int:
     return max(greatest if greatest - least <= 4096 else UNKNOWN_EXTENT, least, 1)
 
 
+def sizes(buffer: Value) -> list[int]:
+    """The extents, with typical ones for those that its type leaves open."""
+    return [UNKNOWN_EXTENT if extent is None else extent for extent in buffer.type.shape]
+
+
 def typical(number: Form) -> int:
     """What an index is, if the unknown ones in it are typical extents."""
     return sum(c * math.prod(map(_typical, monomial)) for monomial, c in number.terms.items())

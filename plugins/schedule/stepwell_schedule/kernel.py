@@ -63,6 +63,13 @@ def loops_of(op: Op) -> dict[Value, Value]:
     return dict(zip(op.regions[0].params, extents, strict=False)) if extents else {}
 
 
+def has_trips(op: Op) -> bool:
+    """Whether it is a counted loop or a reduction that is known to run its region."""
+    if op.axiom is for_:
+        return op.operands[0].type is INDEX and less(*op.operands[:2])
+    return op.axiom is reduce and all(at_most(1, extent) for extent in loops_of(op).values())
+
+
 def steering_of(op: Op) -> Sequence[Value]:
     """What decides whether a branch's regions run, or how often an open loop's does."""
     return op.operands if op.axiom is if_ else op.uses if op.axiom is open_loop else ()

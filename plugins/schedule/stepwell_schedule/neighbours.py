@@ -6,7 +6,7 @@ import functools
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stepwell import Effect, Function, Op, Region, Replacement, Value, rule
 from stepwell.rewrite import GroupRewriter
@@ -19,6 +19,9 @@ from stepwell_schedule.kernel import Access, Kernel
 
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
 _MOST_KERNELS = 64
+
+Moves = dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]]
+"""For some buffers: from new coordinates, the buffer and the coordinates to use instead."""
 
 
 class _Footprint(NamedTuple):
@@ -47,7 +50,7 @@ class Neighbours(GroupRewriter):
         self.kernel = functools.cache(Kernel)
         self.footprint = functools.cache(_footprint)
         self.may_alias: set[Value] = set()
-        self.moved: dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]] = {}
+        self.moved: Moves = {}
 
     def apply(self, function: Function) -> Function:
         if not function.attrs.get("distinct"):
@@ -137,7 +140,7 @@ class Neighbours(GroupRewriter):
 
 
 @rule(read, write)
-def move_access(new: Neighbours, op: Op) -> Replacement:
+def move_access(new: Any, op: Op) -> Replacement:
     access = Access.of(op)
     if access.buffer not in new.moved:
         return None

@@ -12,7 +12,7 @@ from stepwell_affine.loops import for_
 from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier, can_carry
-from stepwell_schedule.kernel import Access, Kernel, is_leaf
+from stepwell_schedule.kernel import Access, Kernel, has_trips, is_leaf
 from stepwell_schedule.trips import is_transparent, lent_memory
 
 Place = tuple[Value, tuple[Form, ...]]
@@ -78,7 +78,7 @@ class Promoter(Carrier[Key]):
 
     def _promote(self, op: Op, chosen: Sequence[Access]) -> None:
         """A place that trips may leave alone is written back only if they have not."""
-        always = {_place(Access.of(each)) for each in op.regions[0].ops if each.axiom is write}
+        always = _always_written(op)
         outer, (start, stop, *initial) = dict(self.current), self.all(op.operands)
 
         def run() -> list[Value]:
@@ -102,6 +102,12 @@ class Promoter(Carrier[Key]):
         value = self.current.pop((place, False))
         is_written = self.current.pop((place, True), boolean(True))
         branch(is_written, lambda: write.emit(buffer, value, *at))
+
+
+def _always_written(loop: Op) -> set[Place]:
+    ops = loop.regions[0].ops
+    own = {_place(Access.of(op)) for op in ops if op.axiom is write}
+    return own.union(*(_always_written(op) for op in ops if has_trips(op)))
 
 
 def _is_same_or_apart(held: Access, other: Access) -> bool:

@@ -5,6 +5,7 @@ from stepwell_affine.loops import for_
 from stepwell_buffer.axioms import map_
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.promote import Promoter
+from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
 from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_idle_trips
@@ -13,10 +14,10 @@ from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_i
 def _through_loops(function: Function, threads: int) -> Function:
     sinker = LoopSinker(threads)
     sunk = sinker.function(function)
-    if sinker.has_sunk:
-        function = KernelMerger().apply(sunk)
-    function = Promoter(function).function(function)
-    return Rewriter([skip_idle_trips]).function(function) if sinker.has_sunk else function
+    if not sinker.has_sunk:
+        return Promoter(function).function(function)
+    function = Promoter(sunk).function(sunk)
+    return KernelMerger().apply(Rewriter([skip_idle_trips]).function(function))
 
 
 def _run(function: Function, context: Context) -> Function:
@@ -26,6 +27,8 @@ def _run(function: Function, context: Context) -> Function:
         function = _through_loops(function, threads)
     if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
         function = Rewriter([join_nested_kernels]).function(function)
+    if function.attrs.get("distinct"):
+        function = Relayout().apply(function)
     for rewriter in (StageRoller(threads), LoopSharer()):
         function = rewriter.apply(function)
     return function

@@ -27,6 +27,7 @@ from stepwell_schedule.layout import why_malformed
 from stepwell_schedule.neighbours import Neighbours
 
 _FEWEST_ROWS = 8
+_FEW_COLUMNS = 4  # as many streams cost nothing, and fill no register tile
 _LONG_ROW = 128  # elements; shorter rows go in blocks, so that lanes can run across them
 _BLOCK = 2048  # elements
 
@@ -36,12 +37,14 @@ def _can_share(kernel: Kernel, depth: int) -> bool:
     shared, rest = set(kernel.axes[:depth]), set(kernel.axes[depth:])
     for access in kernel.accesses:
         is_inner = False
-        for loops in map(kernel.varies, access.coordinates):
+        for extent, at in zip(access.buffer.type.shape, access.coordinates, strict=True):
+            loops = kernel.varies(at)
             if is_inner and loops & shared:
                 return False
-            is_inner |= bool(loops - shared)
+            is_inner |= bool(loops - shared) and (extent is None or extent > _FEW_COLUMNS)
     reads = [kernel.varies(*a.coordinates) for a in accesses_in(kernel.long_reductions)]
-    return not any(loops & rest and not shared <= loops for loops in reads)
+    is_tiled = any(loops & rest and not shared <= loops for loops in reads)
+    return not is_tiled or math.prod(guess(kernel.extents[axis]) for axis in rest) <= _FEW_COLUMNS
 
 
 def _row(kernel: Kernel, depth: int) -> int:

@@ -17,7 +17,6 @@ from stepwell_affine.loops import for_, for_range, reduce
 from stepwell_affine.ranges import form
 from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import for_each, map_, memory_of
-from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Access, Kernel, accesses_in
 from stepwell_schedule.trips import is_transparent
@@ -66,8 +65,7 @@ def _is_own(loop: Kernel, axis: Value) -> bool:
 
 
 def _bytes(access: Access) -> int:
-    count = math.prod(map(costs.guess, extents_of(access.buffer)))
-    return count * size_of(access.buffer.type.element)
+    return math.prod(costs.sizes(access.buffer)) * size_of(access.buffer.type.element)
 
 
 def _fits_registers(loop: Kernel, kernel: Op) -> bool:

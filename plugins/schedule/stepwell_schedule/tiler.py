@@ -14,14 +14,14 @@ from stepwell.structure import branch, if_, loop, repeat
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import at_most, interval, less
+from stepwell_affine.ranges import interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
-from stepwell_arith.vectors import any_lane
+from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Access, Kernel, loops_of, step_of
+from stepwell_schedule.kernel import Access, Kernel, has_trips, loops_of, step_of
 from stepwell_schedule.widening import Lanes, Widener, lift, merged_across_lanes
 
 Carried = Sequence[Value]
@@ -106,7 +106,7 @@ class Tiler(Widener):
                     self._emit(op)
                 continue
             for region in op.regions[:1] if op.axiom is reduce else op.regions:
-                self._hoist(region.ops, written, will_run and _has_trips(op))
+                self._hoist(region.ops, written, will_run and has_trips(op))
 
     def _strip(
         self,
@@ -126,7 +126,7 @@ class Tiler(Widener):
 
         def tail() -> Carried:
             if rest.constant is not None and not carried:
-                fewer = min(-(-rest.constant // self.native) * self.native, width)
+                fewer = min(max(1 << (rest.constant - 1).bit_length(), self.native), width)
                 real = None if fewer == rest.constant else rest
                 return run(extent - rest, (), whole._replace(width=fewer, real=real))
             if self.can_mask or rest.constant is not None:
@@ -153,7 +153,14 @@ class Tiler(Widener):
             self.values[result] = [results[at] for results in copies]
 
     def _flatten(self, values: Sequence[Value], copies: int, width: int | None) -> list[Value]:
-        return [self.wide(v, copy, width) for copy in range(copies) for v in values]
+        flat = [self.wide(v, copy, width) for copy in range(copies) for v in values]
+        real = self.lanes.real.constant if self.lanes and self.lanes.real is not None else None
+        if not (width and real and self.lanes and self.lanes.loop in self.kernel.axes):
+            return flat
+        # A machine vector that is all padding repeats another, so that nothing computes it.
+        used = -(-real // self.native) * self.native
+        lanes = tuple(lane % used for lane in range(width))
+        return [shuffle(vector, lanes=lanes) for vector in flat] if used < width else flat
 
     def _unflatten(self, values: Sequence[Value], flat: Carried) -> dict[Any, list[Value]]:
         bound: dict[Any, list[Value]] = {}
@@ -208,7 +215,7 @@ class Tiler(Widener):
         def trip(i: Value, *flat: Value) -> Carried:
             return self._region(region, {counter: [i]} | self._unflatten(slots, flat), *shape)
 
-        self._hoist(region.ops, _written_by(op), _has_trips(op) and not op.effects & Effect.FAIL)
+        self._hoist(region.ops, _written_by(op), has_trips(op) and not op.effects & Effect.FAIL)
         start, stop = (self[bound][0] for bound in op.operands[:2])
         return for_range(start, stop, trip, self._flatten(op.operands[2:], *shape), **op.attrs)
 
@@ -230,7 +237,7 @@ class Tiler(Widener):
         return repeat([self.lanes.live(), *initial], masked_trip)[1:]
 
     def _reduction(self, op: Op) -> Carried:
-        self._hoist(step_of(op).ops, set(), _has_trips(op))
+        self._hoist(step_of(op).ops, set(), has_trips(op))
         loops, copies, count = list(loops_of(op)), self.copies(op.uses), len(op.results)
         outer_width = self.width(*op.results)
         own_width = op.attrs.get("lanes", 1) if outer_width is None and loops else 1
@@ -278,12 +285,6 @@ class Tiler(Widener):
 
 def _written_by(op: Op) -> set[Value]:
     return {memory_of(inner.operands[0]) for inner in op.walk() if inner.axiom is write}
-
-
-def _has_trips(op: Op) -> bool:
-    if op.axiom is for_:
-        return op.operands[0].type is INDEX and less(*op.operands[:2])
-    return op.axiom is reduce and all(at_most(1, extent) for extent in loops_of(op).values())
 
 
 def _summed_in_a_row(reduction: Op) -> int | None:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from stepwell import Type
-from stepwell_arith.axioms import alike, lanewise
+from stepwell import Op, Replacement, Type, require
+from stepwell_arith.axioms import alike, compare, constant, fma, lanewise
+from stepwell_arith.types import dtype_of
 
 
 @lanewise("arith.exp", np.exp, cost=18)
@@ -142,6 +143,38 @@ def hypot(x: Type, y: Type) -> Type:
 def power(x: Type, y: Type) -> Type:
     """x to the power y, with C's special cases."""
     return alike("f", x, y)
+
+
+@lanewise("arith.pow_halves", lambda x, count: np.power(x, x.dtype.type(count / 2)), cost=28)
+def power_by_halves(x: Type, *, count: int) -> Type:
+    """`pow` with the exponent count / 2, for a count of -3, -1, 1 or 3."""
+    require(count in (-3, -1, 1, 3), "`count` must be -3, -1, 1 or 3")
+    return alike("f", x)
+
+
+@power.normalizer
+def take_root_instead(op: Op) -> Replacement:
+    x, y = op.operands
+    is_by_halves = y.constant in (-1.5, -0.5, 0.5, 1.5)
+    return power_by_halves(x, count=int(2 * y.constant)) if is_by_halves else None
+
+
+@compare.normalizer
+def compare_squares_instead(op: Op) -> Replacement:
+    """hypot(x, y) > c  =>  x * x + y * y > the greatest square whose root rounds to c"""
+    length, limit = op.operands[0].made_by(hypot), op.operands[1].constant
+    if length is None or not 2.0**-20 <= (limit or 0) <= 2.0**20:
+        return None
+    (x, y), predicate = length.operands, op.attrs["predicate"]
+    if predicate in ("eq", "ne"):
+        return None
+    root = dtype_of(x.type).type(limit)
+    square, outward = root * root, type(root)(np.inf if predicate in ("gt", "le") else 0)
+    while np.sqrt(beyond := np.nextafter(square, outward)) == root:
+        square = beyond
+    holds = compare(fma(x, x, y * y), constant(square, x.type), predicate=predicate)
+    # An infinite part makes the length infinite, even beside a NaN.
+    return holds if predicate[0] == "l" else holds | abs(x).eq(np.inf) | abs(y).eq(np.inf)
 
 
 @lanewise("arith.ipow", lambda x, y: np.power(x, np.maximum(y, 0)), cost=30)

@@ -19,7 +19,7 @@ from stepwell_arith.elementary.floats import (
     with_sign_of,
 )
 from stepwell_arith.elementary.logarithm import decompose, precise_log
-from stepwell_arith.expand_math import ROUTINES
+from stepwell_arith.expand_math import ROUTINES, subroutine
 from stepwell_arith.operators import anywhere, where
 
 
@@ -36,6 +36,23 @@ def power(x: Value, y: Value) -> Value:
 
     rare = is_extreme(k) | top_bit_is_set(x)
     return unless_rare(rare, lambda: factor * k.power_of_two, general)[0]
+
+
+_any_power = subroutine("arith.any_pow")(power)
+
+
+@ROUTINES.implement(axioms.power_by_halves)
+def power_by_halves(x: Value, count: int) -> Value:
+    root, limit = arith.sqrt(x), 2.0 ** (format_of(x).bias // 2)
+    if abs(count) == 3:  # the root's rounding error is put back, which leaves one rounding
+        root = fma(x, root, fma(-root, root, x) * 0.5 * root)
+    usual = root if count > 0 else 1.0 / root
+    is_usual = (x > 1 / limit) & (x < limit)
+
+    def general() -> Value:
+        return where(is_usual, usual, *_any_power(x, arith.constant(count / 2, x.type)))
+
+    return unless_rare(~is_usual, lambda: usual, general)[0]
 
 
 @ROUTINES.implement(axioms.integer_power)

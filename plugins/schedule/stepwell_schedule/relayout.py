@@ -1,0 +1,125 @@
+"""Give a loop or a kernel a copy of a buffer with another axis innermost, where that repays.
+
+Columns that a loop takes again and again become rows, and so do the coordinates of N x 3 points
+that are all read for each point.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from stepwell import Effect, Function, Op, Region, Rewriter, Value, active
+from stepwell.structure import if_
+from stepwell_affine.loops import reduce
+from stepwell_affine.ranges import form
+from stepwell_buffer.axioms import allocate, dim, for_each, is_buffer, map_, memory_of, read, write
+from stepwell_buffer.kernels import dependences
+from stepwell_buffer.shaped import extents_of
+from stepwell_schedule import costs
+from stepwell_schedule.kernel import Access, is_leaf, loops_of
+from stepwell_schedule.neighbours import Moves, move_access
+from stepwell_schedule.trips import lent_memory
+
+_FEWEST_LANES = 16
+_REUSE = 12  # strided accesses for each element, which repay copying it there and back
+
+
+class _Survey:
+    """`votes` counts, for each buffer and axis, the accesses whose lanes would run along it."""
+
+    def __init__(self, op: Op) -> None:
+        self.depends = dependences(op)
+        self.votes: dict[Value, Counter[int]] = defaultdict(Counter)
+        self.written: set[Value] = set()
+        self.names: dict[Value, set[Value | None]] = defaultdict(set)
+        self.is_decided = False
+        self._visit(op, 1, [])
+
+    def _visit(self, op: Op, count: int, long: Sequence[Value]) -> None:
+        """`long` has the loops around the op that could go in lanes, the innermost last."""
+        is_access = op.axiom in (read, write)
+        passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
+        for buffer in filter(is_buffer, passed if op.axiom is not dim else ()):
+            self.names[memory_of(buffer)].add(buffer if is_access else None)
+        if is_access:
+            self._vote(Access.of(op), count, long)
+        if op.regions:
+            self.is_decided |= bool(loops_of(op) and op.decisions)
+            fewest = _FEWEST_LANES * (4 if long and op.axiom is reduce else 1)  # merging costs
+            own = [loop for loop, n in loops_of(op).items() if costs.guess(n) >= fewest]
+            long = [*long, *own] if own and is_leaf(op) else long
+            for inner in (inner for region in op.regions for inner in region.ops):
+                self._visit(inner, count * costs.trips(op), long)
+
+    def _vote(self, access: Access, count: int, long: Sequence[Value]) -> None:
+        if access.writes:
+            self.written.add(access.buffer)
+        if len(at := access.coordinates) < 2:
+            return
+        if not long or not self.depends.get(at[-1], frozenset()).isdisjoint(long):
+            self.votes[access.buffer][len(at) - 1] += count
+        elif along := [axis for axis, x in enumerate(at) if form(x).split(long[-1])[0] == 1]:
+            self.votes[access.buffer][along[-1]] += count
+
+    def turns(self) -> Iterator[tuple[Value, int]]:
+        """Each outside buffer with an axis that should come last."""
+        for buffer, votes in self.votes.items():
+            is_plain = self.names[memory_of(buffer)] == {buffer} and buffer.type.is_dense
+            if is_plain and buffer not in self.depends and not self.is_decided:
+                sizes, ((axis, count),) = costs.sizes(buffer), votes.most_common(1)
+                repays = count > 4 * votes[len(sizes) - 1] + _REUSE * math.prod(sizes)
+                if repays and math.prod(sizes[axis + 1 :]) > 1:
+                    yield buffer, axis
+
+
+class Relayout(Rewriter):
+    def __init__(self) -> None:
+        super().__init__([move_access])
+        self.moved: Moves = {}
+        self.turns: dict[Op, dict[Value, tuple[int, bool]]] = {}
+
+    def apply(self, function: Function) -> Function:
+        self._plan(function.body, lent_memory(function), set())
+        return self.function(function, reuse=False) if self.turns else function
+
+    def _plan(self, region: Region, lent: set[Value], taken: set[Value]) -> None:
+        """Each buffer is turned for the outermost op that it repays for."""
+        for op in (op for op in region.ops if op.regions and op.effects):
+            if all(len(v.type.shape) < 2 for v in op.uses if is_buffer(v)) and is_leaf(op):
+                continue
+            survey, may_fail = _Survey(op), op.effects & Effect.FAIL
+            for buffer, axis in survey.turns() if op.axiom is not if_ else ():
+                is_written = buffer in survey.written
+                if not (buffer in taken or (may_fail and is_written and memory_of(buffer) in lent)):
+                    self.turns.setdefault(op, {})[buffer] = axis, is_written
+            for inner in () if op.axiom is map_ or is_leaf(op) else op.regions:
+                self._plan(inner, lent, taken | self.turns.get(op, {}).keys())
+
+    def visit(self, op: Op) -> None:
+        turns = self.turns.get(op, {})
+        for buffer, (axis, _) in turns.items():
+            active().location = op.location
+            self._turn(buffer, axis)
+        super().visit(op)
+        for buffer, (_, is_written) in turns.items():
+            if is_written:
+                self._copy(buffer, is_back=True)
+            del self.moved[buffer]
+
+    def _turn(self, buffer: Value, axis: int) -> None:
+        def turned(items: Sequence[Value]) -> list[Value]:
+            return [*items[:axis], *items[axis + 1 :], items[axis]]
+
+        copy = allocate(buffer.type.element, turned(extents_of(self[buffer])))
+        self.moved[buffer] = lambda at: (copy, turned(at))
+        self._copy(buffer, is_back=False)
+
+    def _copy(self, buffer: Value, is_back: bool) -> None:
+        def move(*at: Value) -> None:
+            places = [(self[buffer], at), self.moved[buffer](at)]
+            (source, there), (target, here) = places[::-1] if is_back else places
+            target[here] = source[there]
+
+        for_each(extents_of(self[buffer]), move)
