@@ -60,7 +60,7 @@ def test_times_and_rules(opt):
     shown = opt("--time", "--rules").err
     assert re.findall(r"ms  (.*)", shown) == ["normalize", "affine.lower_index"]
     assert "1 x   normalize: drop_identity" in shown
-    assert "1 x   affine.lower_index: drop_conversion" in shown
+    assert "1 x   affine.lower_index: lower_arithmetic" in shown
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(opt):

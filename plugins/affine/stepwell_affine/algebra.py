@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 
 from stepwell import Value
 from stepwell_affine import axioms as affine
-from stepwell_affine.axioms import Index, IndexType, index
+from stepwell_affine.axioms import INDEX, Index, IndexType, index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_arith.axioms import PREDICATES
+from stepwell_arith.simplify import SELECTS
 
 
 def minimum(x: Index, y: Index) -> Value:
@@ -61,7 +62,7 @@ IndexType.operators.update(
     sub=lambda x, y: index(form(x) - form(y)),
     mul=lambda x, y: index(form(x) * form(y)),
     neg=lambda x: index(-form(x)),
-    select=choose,
     floordiv=lambda x, y: affine.floordiv(index(x), index(y)),
     mod=lambda x, y: affine.rem(index(x), index(y)),
 )
+SELECTS[INDEX] = choose

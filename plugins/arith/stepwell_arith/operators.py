@@ -62,6 +62,5 @@ NumberType.operators.update(
     neg=arith.neg,
     invert=arith.not_,
     abs=arith.absolute,
-    select=arith.select,
 )
 type(BOOL).operators = NumberType.operators

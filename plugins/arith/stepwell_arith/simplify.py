@@ -1,14 +1,17 @@
 """Normalizers. Each keeps every bit of the result, for NaN, infinity and -0.0 too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from stepwell import Axiom, Op, Region, Replacement, Rewriter, Rule, Value
+from stepwell import Axiom, Op, Region, Replacement, Rewriter, Rule, Type, Value
 from stepwell.structure import check, if_
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import kind_of, size_of
 
 _MOST_SPECULATED_COST = 4
+
+SELECTS: dict[Type, Callable[[Value, Value, Value], Value]] = {}
+"""What builds `select` for other plugins' scalar types."""
 
 
 def _drop_identity(axiom: Axiom, identity: int, commutes: bool, kinds: str = "biu") -> None:
@@ -100,8 +103,9 @@ def accumulate_product(op: Op) -> Replacement:
 @if_.normalizer
 def select_between_cheap_branches(op: Op) -> Replacement:
     """if c { cheap } else { cheap }  =>  both, then a select"""
-    selects = [result.type.operators.get("select") for result in op.results]
-    if not all(map(_is_cheap, op.regions)) or None in selects:
+    selects = [SELECTS.get(result.type, arith.select) for result in op.results]
+    is_plain = all(v.type in SELECTS or kind_of(v.type) != "?" for v in op.results)
+    if not (is_plain and all(map(_is_cheap, op.regions))):
         return None
     test = op.operands[0]
     sides = map(_speculated, op.regions, (~test, test))

@@ -10,15 +10,17 @@ import pytest
 from stepwell import Compiler, Module, axioms_in, build_function, testing
 from stepwell_affine.axioms import from_int, to_int
 from stepwell_affine.loops import for_range
+from stepwell_arith.axioms import PREDICATES, compare, constant
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.elementary import constants
+from stepwell_arith.operators import convert
 from stepwell_arith.types import F32, F64, I64, NUMBERS, with_lanes
 from stepwell_mem import axioms as mem
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 AXIOMS = {axiom.name.removeprefix("arith."): axiom for axiom in axioms_in(elementary)}
-FUNCTIONS = [name for name in AXIOMS if name != "ipow"]
+FUNCTIONS = [name for name in AXIOMS if name not in ("ipow", "pow_halves")]
 LANES = {F32: 16, F64: 8}
 WIDER = {F32: np.float64, F64: np.longdouble}
 TIGHTER = dict.fromkeys(["exp", "exp2", "log", "pow", "cbrt"], 1.0)
@@ -38,17 +40,21 @@ def arity(name):
 
 
 def mapping(name, type, lanes):
+    return mapping_of(AXIOMS[name], arity(name), type, lanes)
+
+
+def mapping_of(function, arity, type, lanes):
     """main(out, *operands), on arrays whose length is a multiple of the lanes."""
 
     def build(out, length, *arrays):
         def body(i):
             at = [mem.lea(pointer, to_int(i)) for pointer in (out, *arrays[::2])]
             operands = [mem.load(pointer, type=with_lanes(type, lanes)) for pointer in at[1:]]
-            mem.store.emit(at[0], AXIOMS[name](*operands))
+            mem.store.emit(at[0], function(*operands))
 
         for_range(0, from_int(length), body, step=lanes or 1)
 
-    count = 1 + arity(name)
+    count = 1 + arity
     types, takes = [mem.PointerType(type), I64] * count, ((type.dtype.name, (None,)),) * count
     return Module((build_function("main", types, build, takes=takes, gives=()),))
 
@@ -139,6 +145,43 @@ def test_error_over_the_whole_range(name, type):
     errors = ulp_errors(found, AXIOMS[name].evaluate(*(x.astype(WIDER[type]) for x in operands)))
     worst = errors.argmax()
     assert errors[worst] < TIGHTER.get(name, 2.0), [x[worst] for x in (*operands, found)]
+
+
+def through_lanes(type, build, *operands):
+    module, length = mapping_of(build, len(operands), type, 4), len(operands[0]) // 4 * 4
+    out = np.empty(length, type.dtype)
+    Compiler(verifies=True).compile(module)(out, *(x[:length] for x in operands))
+    return module, out
+
+
+@each_float
+@pytest.mark.parametrize("exponent", [-1.5, -0.5, 0.5, 1.5])
+def test_half_powers_take_a_root(exponent, type):
+    (x,) = all_operands("exp", type, 8000)
+    module, found = through_lanes(
+        type, lambda v: elementary.power(v, constant(exponent, v.type)), x
+    )
+    assert testing.count(module, "arith.pow") == 0
+    exact = np.power(x[: len(found)].astype(WIDER[type]), np.full(len(found), exponent))
+    assert ulp_errors(found, exact).max() < 2
+
+
+@each_float
+@pytest.mark.parametrize("predicate", ["lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("limit", [2.0, 0.1])
+def test_a_length_compares_as_its_root_would(limit, predicate, type):
+    angles = np.linspace(0, 7, 4000)
+    near = [(limit * each(angles)).astype(type.dtype) for each in (np.cos, np.sin)]
+    x, y = map(np.concatenate, zip(all_operands("hypot", type, 50), near, strict=True))
+
+    def build(a, b):
+        holds = compare(elementary.hypot(a, b), constant(limit, a.type), predicate=predicate)
+        return convert(holds, type)
+
+    module, found = through_lanes(type, build, x, y)
+    assert testing.count(module, "arith.hypot") == 0
+    expected = PREDICATES[predicate](native("hypot", type, x, y), type.dtype.type(limit))
+    np.testing.assert_array_equal(found, expected[: len(found)])
 
 
 def assert_near_mpmath(name, *operands):

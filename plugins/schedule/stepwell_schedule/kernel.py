@@ -49,7 +49,8 @@ def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
 
 def is_leaf(op: Op) -> bool:
     """Whether the kernel only computes, checks, reads and writes, so that it can be tiled."""
-    return all(
+    merges = (inner.regions[1] for inner in op.walk() if inner.axiom is reduce)
+    return not any(inner.regions for merge in merges for inner in merge.ops) and all(
         inner.axiom in (read, write, check, *_CONTROL)
         or not (inner.effects or inner.regions or inner.axiom is view)
         for region in op.regions
