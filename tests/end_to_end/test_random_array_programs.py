@@ -228,7 +228,7 @@ def factor(x):
 
 def stored(x, target):
     """The copy is for the overlaps that NumPy misses."""
-    if target.dtype.kind != "f" and x.dtype.kind == "f":
+    if target.dtype.kind in "iu" and x.dtype.kind == "f":
         limits = np.iinfo(target.dtype)
         if not np.all((x >= limits.min) & (x < limits.max)):
             raise OrderMatters

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
+import heapq
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,22 +17,42 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
-from stepwell_numpy import draws, reduction_calls, scans, scatters, ufuncs
+from stepwell_numpy import (
+    draws,
+    fallbacks,
+    memory,
+    objects,
+    prelude,
+    reduction_calls,
+    scans,
+    scatters,
+    texts,
+    ufuncs,
+)
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
-from stepwell_numpy.control import over_options
-from stepwell_numpy.iteration import unrolled
+from stepwell_numpy.containers import owned
+from stepwell_numpy.control import on_each_option, over_options
+from stepwell_numpy.joining import JOINS
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import ALLOWED, refuse_if_dtype_varies
+from stepwell_numpy.lists import as_arrays
+from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.operands import promotable
-from stepwell_numpy.operators import changing, owned
-from stepwell_numpy.scalars import constant_int
-from stepwell_numpy.table import ATTRIBUTES, METHODS, call_checked
-from stepwell_numpy.trace import attempt, fail, literal, refuse
+from stepwell_numpy.table import (
+    ATTRIBUTES,
+    CONTAINER_METHODS,
+    METHODS,
+    call_checked,
+    call_if_taken,
+    implements,
+)
+from stepwell_numpy.trace import attempt, current, fail, literal, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,
     Choice,
+    Instance,
     Scalar,
     Symbolic,
     is_constant,
@@ -40,8 +62,10 @@ from stepwell_numpy.values import (
 )
 
 _PURE = (
-    str,
-    repr,
+    issubclass,
+    ord,
+    chr,
+    bin,
     np.dtype,
     np.finfo,
     np.iinfo,
@@ -51,9 +75,20 @@ _PURE = (
     np.errstate,
     np.can_cast,
 )
-_READING_METHODS = ("get", "keys", "values", "items", "copy")
-_CHANGING_METHODS = ("append", "extend", "pop", "insert", "reverse")
-_KEEPS_CHOICES = (range, tuple, list, dict, zip, enumerate, reversed, sum, slice)
+_KEEPS_CHOICES = (
+    range,
+    tuple,
+    list,
+    dict,
+    zip,
+    enumerate,
+    reversed,
+    sum,
+    slice,
+    partial,
+    setattr,
+    heapq.heappush,
+)
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "accumulate": scans.accumulate,
     "at": scatters.apply_at,
@@ -89,11 +124,9 @@ class Calls:
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Choice):
-            if name in METHODS and not any(type(each) in (list, dict) for each in owner.options):
-                return Method(
-                    name, lambda x, *a, **k: self.call(self.attribute(x, name), a, k), owner
-                )
-            return over_options(lambda option: self.attribute(option, name), owner)
+            if any(_has_method(each, name) for each in owner.options):
+                return objects.bound(_call_method, owner, name)
+            return on_each_option(lambda option: self.attribute(option, name), owner)
         kind = python_type(owner)
         if isinstance(owner, Array | Scalar) or (
             isinstance(owner, np.generic) and is_number(owner)
@@ -101,20 +134,26 @@ class Calls:
             return self._of_array(owner, name)
         if isinstance(owner, np.ufunc) and owner in KERNELS and name in _UFUNC_METHODS:
             return Method(name, _UFUNC_METHODS[name], owner)
+        if isinstance(owner, np.ufunc) and name in ("accumulate", "outer", "reduce", "reduceat"):
+            return Method(name, _ufunc_method_left_to_numpy(name, owner), owner)
+        if type(owner) is str and name in texts.METHODS:
+            return Method(name, texts.METHODS[name], owner)
         if is_random(owner) and callable(getattr(kind, name, None)):
             return Method(name, partial(draws.draw, name), owner)
         if isinstance(owner, ModuleType):
             found = self.captures.module_attribute(owner, name)
-        elif kind in (list, dict) and name in _READING_METHODS + _CHANGING_METHODS:
-            return Method(name, partial(_on_container, name), owner)
-        elif isinstance(owner, IMMUTABLE) or name in getattr(kind, "_fields", ()):
+        elif is_nest(owner) and hasattr(kind, name) and (method := _container_method(owner, name)):
+            return Method(name, method, owner)
+        elif isinstance(owner, IMMUTABLE) or name in (*getattr(kind, "_fields", ()), "_fields"):
             found = getattr(owner, name, ABSENT)
         elif isinstance(owner, type | FunctionType) and name in ("__name__", "__qualname__"):
             found = getattr(owner, name)  # a new string each time, which no guard could match
-        elif isinstance(owner, Symbolic | tuple | list | dict | np.ufunc):
-            refuse(f"{getattr(owner, '__name__', kind.__name__)}.{name} is not supported")
+        elif isinstance(owner, Instance | objects.Super) or not (
+            isinstance(owner, Symbolic | np.ufunc) or kind in (tuple, list, dict)
+        ):
+            found = objects.get_attribute(self.captures, owner, name)
         else:
-            found = self._of_object(owner, name)
+            refuse(f"{getattr(owner, '__name__', kind.__name__)}.{name} is not supported")
         if found is ABSENT:
             fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
         return found
@@ -125,42 +164,30 @@ class Calls:
             fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
         if name in ATTRIBUTES:
             return ATTRIBUTES[name](owner)
-        if name not in METHODS or (kind in PYTHON_NUMBERS and name != "conjugate"):
+        if name not in METHODS or (
+            kind in PYTHON_NUMBERS and name not in ("conjugate", "bit_length")
+        ):
             refuse(
                 f"{kind.__name__}.{name} is not supported", suggest(name, [*METHODS, *ATTRIBUTES])
             )
         return Method(name, METHODS[name], owner)
 
-    def _of_object(self, owner: Any, name: str) -> Any:
-        """Methods and properties are traced like any helper; other attributes are captured."""
-        if isinstance(type(owner).__getattribute__, FunctionType):
-            refuse(f"{type(owner).__name__} has its own __getattribute__, which is not supported")
-        declared = inspect.getattr_static(owner, name, ABSENT)
-        is_own = isinstance(owner, type) or name in getattr(owner, "__dict__", ())
-        if isinstance(declared, classmethod | staticmethod):
-            bound: Any = getattr(owner, name)
-            return bound
-        if not is_own and isinstance(declared, FunctionType | Jitted | property):
-            declared = self.captures.read(type(owner), name)
-            if isinstance(declared, property):
-                return self.call(declared.fget, [owner], {})
-            return MethodType(declared, owner)
-        is_plain = (
-            is_own or inspect.ismemberdescriptor(declared) or not hasattr(declared, "__get__")
-        )
-        if not is_plain or (declared is ABSENT and hasattr(type(owner), "__getattr__")):
-            refuse(f"{type(owner).__name__}.{name} is computed in a way that cannot be compiled")
-        return self.captures.read(owner, name)
-
     def call(self, callee: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
         args, kwargs = tuple(args), dict(kwargs)
         match callee:
             case Choice():
-                return over_options(lambda option: self.call(option, args, kwargs), callee)
-            case Method(name, build, receiver) if isinstance(receiver, list | dict):
-                return call_checked(name, build, (receiver, *args), kwargs)
+                return on_each_option(lambda option: self.call(option, args, kwargs), callee)
+            case objects.Bound(_, (function, given, named)):
+                return self.call(function, (*given, *args), {**named, **kwargs})
+            case Method(name, build, receiver) if is_nest(receiver) or type(receiver) is str:
+                return call_if_taken(name, build, (receiver, *args), kwargs)
             case Method(name, build, receiver):
-                return over_options(partial(call_checked, name, build), (receiver, *args), kwargs)
+                return _on_arrays(partial(_method, name, build), (receiver, *args), kwargs)
+            case np.vectorize() if not (callee.excluded or callee.signature or callee.cache):
+                given = (self.captures.read(callee, name) for name in ("pyfunc", "otypes"))
+                return self.call(prelude.vectorized, (*given, *args), kwargs)
+            case functools._lru_cache_wrapper():
+                refuse("a function with a cache is not supported", "call its `__wrapped__`")
             case Jitted():
                 return self.call(callee.__wrapped__, args, kwargs)
             case MethodType() if isinstance(
@@ -172,18 +199,13 @@ class Calls:
                 return self.call(callee.func, (*given, *args), {**named, **kwargs})
         name = _name_of(callee)
         if type(callee).__hash__ is not None and callee in self.functions:
-            checked = partial(call_checked, name, self.functions[callee])
-            return (
-                checked(args, kwargs)
-                if callee in _KEEPS_CHOICES
-                else over_options(checked, args, kwargs)
-            )
+            return _call_listed(name, callee, self.functions[callee], args, kwargs)
         return self._call_unlisted(name, callee, args, kwargs)
 
     def _call_unlisted(self, name: str, callee: Any, args: Any, kwargs: Any) -> Any:
         allowed = ALLOWED.get(callee) if type(callee).__hash__ is not None else None
-        if build := allowed or draws.builder_of(callee):
-            return over_options(partial(call_checked, name, build), args, kwargs)
+        if build := allowed or draws.builder_of(callee) or fallbacks.builder_of(callee):
+            return _on_arrays(partial(call_checked, name, build), args, kwargs)
         refuse_if_dtype_varies(callee)
         if python_type(callee) is FunctionType and not _is_numpys(callee):
             return self.run_function(callee, args, kwargs)
@@ -193,25 +215,76 @@ class Calls:
             args = [promotable(arg) if isinstance(arg, Array | Scalar) else arg for arg in args]
         if _is_pure(callee) and is_constant((args, kwargs)):
             return computed(callee, *args, **kwargs)
+        if objects.has_special(callee, "__call__"):
+            return self.call(self.attribute(callee, "__call__"), args, kwargs)
         if not callable(callee) or isinstance(callee, Symbolic):
             fail(TypeError, literal(f"'{python_type(callee).__name__}' object is not callable"))
-        method = inspect.getattr_static(type(callee), "__call__", None)
-        if isinstance(method, FunctionType) and not _is_numpys(method):
-            return self.call(self.captures.read(type(callee), "__call__"), (callee, *args), kwargs)
+        if objects.is_plain_class(callee) and not _is_numpys(callee):
+            return objects.construct(callee, args, kwargs)
         refuse(
             f"{name} is not supported",
             "compute it outside the compiled function, and pass the result in",
         )
 
 
-def _on_container(name: str, container: Any, *args: Any) -> Any:
-    if name == "extend":
-        args = tuple(map(unrolled, args))
-    elif name != "append" and not is_constant(args[:1]):
-        args = (constant_int(args[0], "an index or a key"), *args[1:])
-    target = changing(container) if name in _CHANGING_METHODS else container
-    result = attempt(lambda: getattr(target, name)(*args))
-    return owned(result) if name == "copy" else result
+def _call_listed(name: str, callee: Any, build: Any, args: Any, kwargs: Any) -> Any:
+    home = str(getattr(callee, "__module__", "")).lstrip("_")
+    if callee in _KEEPS_CHOICES or home.startswith("stepwell_numpy"):
+        return call_if_taken(name, build, args, kwargs)
+    if home in sys.stdlib_module_names or callee is np.fromiter:
+        return over_options(partial(call_if_taken, name, build), args, kwargs)
+    fallback = partial(fallbacks.left_to_numpy, callee)
+    checked = partial(fallbacks.compiled_or_called, name, build, fallback)
+    if not (_is_numpys(callee) or isinstance(callee, np.ufunc)):  # a plugin's may have effects
+        checked = partial(call_checked, name, build)
+    if callee in JOINS:
+        return over_options(checked, args, kwargs)
+    dtype = None
+    if callee in (np.array, np.asarray):
+        dtype = kwargs.get("dtype", args[1] if args[1:] else None)
+    if isinstance(dtype, Choice):
+        return over_options(partial(_call_listed, name, callee, build), args, kwargs)
+    return _on_arrays(checked, args, kwargs, None if dtype is None else memory.dtype_from(dtype))
+
+
+def _on_arrays(action: Callable[..., Any], args: Any, kwargs: Any, dtype: Any = None) -> Any:
+    def converted(*given: Any) -> Any:
+        return over_options(lambda *x: owned(action(*x)), *as_arrays(given, dtype))
+
+    return over_options(converted, args, kwargs)
+
+
+def _method(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    receiver = args[0]
+    if isinstance(receiver, np.ufunc) and name != "at":
+        fallback = partial(_ufunc_method_left_to_numpy, name, receiver)
+    elif isinstance(receiver, Array | Scalar) and name not in ("tolist", "bit_length"):
+        fallback = partial(fallbacks.method_left_to_numpy, name)
+    else:
+        return call_checked(name, build, args, kwargs)
+    return fallbacks.compiled_or_called(name, build, fallback, args, kwargs)
+
+
+def _ufunc_method_left_to_numpy(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
+    return fallbacks.left_to_numpy(getattr(np.ufunc, name), f"{ufunc.__name__}.{name}")
+
+
+def _container_method(owner: Any, name: str) -> Callable[..., Any] | None:
+    return CONTAINER_METHODS.get((tuple if isinstance(owner, tuple) else type(owner), name))
+
+
+def _has_method(owner: Any, name: str) -> bool:
+    if is_nest(owner):
+        return _container_method(owner, name) is not None
+    return name in METHODS and (isinstance(owner, Array | Scalar) or is_number(owner))
+
+
+def _call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    trace = current()
+    return on_each_option(lambda x: trace.call(trace.attribute(x, name), args, kwargs), owner)
+
+
+implements(_call_method)(_call_method)
 
 
 def _is_numpys(function: Any) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 
 from stepwell.convention import ABSENT, Guard
 from stepwell_numpy.constants import require_plain
-from stepwell_numpy.nesting import flatten, is_nest, rebuilt
+from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
 from stepwell_numpy.values import is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")
-_INPUT = object()
+_INPUT, _ANY_LIST = object(), object()
 
 
 class Place(NamedTuple):
@@ -30,27 +30,38 @@ class Place(NamedTuple):
         return id(self.holder), self.key, self.path
 
     def read(self) -> Any:
-        value = Guard(self.holder, self.key, None).read()
-        for key in self.path:
-            try:
-                value = value[key] if is_nest(value) else ABSENT
-            except (LookupError, TypeError):
-                return ABSENT
-        return value
+        return followed(Guard(self.holder, self.key, None).read(), self.path)
+
+
+def followed(value: Any, path: tuple[Any, ...]) -> Any:
+    for key in path:
+        try:
+            value = value[key] if is_nest(value) else ABSENT
+        except (LookupError, TypeError):
+            return ABSENT
+    return value
 
 
 class Snapshot(NamedTuple):
-    """What a captured container held: its nesting, and each leaf that is not a hidden argument."""
+    """What a captured container held. Hidden arguments and lists that only grow are left open."""
 
     place: Place
-    nesting: Any
-    leaves: list[Any]
+    expected: Any
 
     def holds(self) -> bool:
-        now: list[Any] = []
-        return flatten(self.place.read(), now) == self.nesting and all(
-            then is leaf or then is _INPUT for then, leaf in zip(self.leaves, now, strict=True)
+        return _is_like(self.expected, self.place.read())
+
+
+def _is_like(expected: Any, now: Any) -> bool:
+    if not is_nest(expected):
+        return expected is now or (
+            type(now) is list if expected is _ANY_LIST else expected is _INPUT
         )
+    if type(now) is not type(expected) or len(now) != len(expected):
+        return False
+    if type(now) is dict:
+        return list(now) == list(expected) and all(map(_is_like, expected.values(), now.values()))
+    return all(map(_is_like, expected, now))
 
 
 class Captures:
@@ -65,17 +76,23 @@ class Captures:
         self.snapshots: list[Snapshot] = []
         self.numbers: list[tuple[Place, Any]] = []
         self._traced: dict[Any, Any] = {}
+        # These are for `outside.py`: a list of one item for each place that is assigned to, and
+        # what is told of each list or dict, with a way to build it.
+        self.cells: dict[Any, list[Any]] = {}
+        self.note_container: Callable[[Place, Callable[[], Any]], Any]
 
     def read(self, holder: Any, key: Any) -> Any:
         """An entry of a dict or an attribute of anything else, or `ABSENT`."""
         place = Place(holder, key)
+        if place.identity in self.cells:
+            return self.cells[place.identity][0]
         if place.identity not in self._traced:
-            value, expected = place.read(), list[Any]()
-            self._traced[place.identity] = self._trace(place, value, expected)
-            if _is_frozen(value) and not any(leaf is _INPUT for leaf in expected):
+            value = place.read()
+            self._traced[place.identity], expected = self._trace(place, value)
+            if _is_frozen(value) and not any(leaf is _INPUT for leaf in leaves_of(expected)):
                 self.guards.append(Guard(holder, key, value))
             elif is_nest(value):
-                self.snapshots.append(Snapshot(place, flatten(value, []), expected))
+                self.snapshots.append(Snapshot(place, expected))
         return self._traced[place.identity]
 
     def _is_input(self, place: Place, value: Any) -> bool:
@@ -83,20 +100,26 @@ class Captures:
             is_number(value) and place.identity in self.varying
         )
 
-    def _trace(self, place: Place, value: Any, expected: list[Any]) -> Any:
-        """The traced value. What each leaf must be at a later call is added to `expected`."""
+    def _trace(self, place: Place, value: Any) -> tuple[Any, Any]:
+        """The traced value, and what the real one must be like at a later call."""
         if is_nest(value):
-            keys = list(value) if isinstance(value, dict) else range(len(value))
-            inner = [(place._replace(path=(*place.path, key)), value[key]) for key in keys]
-            return rebuilt(value, [self._trace(*pair, expected) for pair in inner])
+            expected = _ANY_LIST
+
+            def build() -> Any:
+                nonlocal expected
+                keys = list(value) if isinstance(value, dict) else range(len(value))
+                pairs = [self._trace(place._replace(path=(*place.path, k)), value[k]) for k in keys]
+                expected = rebuilt(value, [pair[1] for pair in pairs])
+                return rebuilt(value, [pair[0] for pair in pairs])
+
+            traced = build() if isinstance(value, tuple) else self.note_container(place, build)
+            return traced, expected
         if self._is_input(place, value):
-            expected.append(_INPUT)
-            return self.as_input(place)
+            return self.as_input(place), _INPUT
         require_plain(value)
-        expected.append(value)
         if is_number(value):
             self.numbers.append((place, value))
-        return value
+        return value, value
 
     def global_name(self, function: FunctionType, name: str) -> Any:
         found = self.read(function.__globals__, name)

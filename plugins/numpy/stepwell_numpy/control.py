@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from stepwell import Op, Value, active, types_of
@@ -14,12 +14,27 @@ from stepwell.structure import boolean, if_, loop
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import INDEX, index
 from stepwell_affine.loops import for_
-from stepwell_numpy.templates import ArraySlot, Template, Union, common, parts_of
+from stepwell_numpy.containers import (
+    Changes,
+    Record,
+    as_after,
+    contents_after,
+    record_of,
+    refill,
+    undoing,
+)
+from stepwell_numpy.runs import RunSlot
+from stepwell_numpy.templates import Made, Template, Union, common
 from stepwell_numpy.trace import NeedsConstant, Unreachable, current
-from stepwell_numpy.values import IRRELEVANT, Array, Base, Choice
+from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run, parts_of
 
 Versions = dict[Base, Value]
-_MOST_WIDENINGS = 8
+Pairs = set[tuple[Base, Base]]
+_MOST_WIDENINGS = 10
+
+
+class KeysDiffer(NeedsConstant):
+    """A dict has other keys on one path than on another."""
 
 
 class _Path(NamedTuple):
@@ -28,6 +43,7 @@ class _Path(NamedTuple):
     scope: Scope
     value: Any
     versions: Versions
+    changes: Changes
     ends: bool = False
 
 
@@ -36,56 +52,106 @@ def _follow(scope: Scope, versions: Versions, run: Callable[[], Any]) -> _Path:
     outer = trace.versions, trace.facts
     trace.versions, trace.facts = dict(versions), dict(trace.facts)
     try:
-        with active().inside(scope):
-            return _Path(scope, run(), trace.versions)
+        with active().inside(scope), undoing(versions) as changes:
+            return _Path(scope, run(), trace.versions, changes)
     except Unreachable:
-        return _Path(scope, IRRELEVANT, versions, ends=True)
+        return _Path(scope, IRRELEVANT, versions, {}, ends=True)
     finally:
         trace.versions, trace.facts = outer
 
 
-def _parts(template: Template, written: Sequence[Base], path: _Path) -> list[Value]:
-    def take_apart() -> list[Value]:
-        return [*template.take_apart(path.value), *(path.versions[base] for base in written)]
+class _Meeting:
+    """What several paths leave: a value, and the tensors and containers that any has changed.
 
-    parts: list[Value] = _follow(path.scope, path.versions, take_apart).value
-    return parts
+    `before` has the versions from before the paths part.
+    """
+
+    def __init__(self, paths: Sequence[_Path], before: Versions) -> None:
+        self.paths, self.outer, self.before = paths, active().scope, before
+        self.written = [b for b in before if any(p.versions[b] is not before[b] for p in paths)]
+        self.changed = list(dict.fromkeys(record for path in paths for record in path.changes))
+        columns = [self._contents(record) for record in self.changed]
+        self.values = [
+            IRRELEVANT if path.ends else (as_after(path.changes, path.value), *contents)
+            for path, *contents in zip(paths, *columns, strict=True)
+        ]
+        self.template = common(self.values, self.outer, before)
+        self.slots = [slot for slot in self.template.walk() if slot.bases() is not None]
+
+    def _contents(self, record: Record) -> list[Any]:
+        found = [contents_after(path.changes, record) for path in self.paths]
+        if type(record.container) is list:
+            return found
+        if record.has_slots:
+            keys = dict.fromkeys((key for each in found for key in each), UNBOUND)
+            return [keys | each for each in found]
+        if len({tuple(each) for each in found}) > 1:
+            cause = "the keys of a dict depend on a branch or a loop"
+            raise KeysDiffer(cause, active().location, "give it all its keys beforehand")
+        return found
+
+    def parts(self, number: int) -> list[Value]:
+        path = self.paths[number]
+
+        def take_apart() -> list[Value]:
+            tensors = (path.versions[base] for base in self.written)
+            return [*self.template.take_apart(self.values[number]), *tensors]
+
+        parts: list[Value] = _follow(path.scope, path.versions, take_apart).value
+        return parts
+
+    def assemble(self, parts: Sequence[Value]) -> Any:
+        """The value of these parts. Each new base in it is linked to all that it may be."""
+        trace, rest = current(), iter(parts)
+        made: Made = []
+        value, *contents = self.template.assemble(rest, made)
+        trace.versions.update(zip(self.written, rest, strict=True))
+        for record, each in zip(self.changed, contents, strict=True):
+            refill(record, each)
+        now, ours = next(trace.clock), [base for base, _ in made]
+        for base, slot in made:
+            for other in _reach(slot):
+                if other in trace.versions and other not in ours:
+                    base.links[other] = other.links[base] = now
+        for (first, a), (second, b) in itertools.combinations(made, 2):
+            if self._may_be_one(a, b):
+                first.links[second] = second.links[first] = now
+        return value
+
+    @cached_property
+    def _twins(self) -> Pairs:
+        """The bases in one of the values that may be the same. One may be there twice."""
+        merged = {base for slot in self.slots for base in slot.bases() or ()}
+        kept = {record for record in self.changed if record.token not in merged}
+        found = ([b for b in _bases(value, kept) if b in merged] for value in self.values)
+        pairs = (pair for bases in found for pair in itertools.permutations(bases, 2))
+        return {(a, b) for a, b in pairs if a is b or a in b.links}
+
+    def _may_be_one(self, first: Template, second: Template) -> bool:
+        pairs = itertools.product(first.bases() or (), second.bases() or ())
+        return not self._twins.isdisjoint(pairs)
+
+    def assumptions(self) -> tuple[Any, ...]:
+        """All that tracing a trip relies on. If that trip changes none of it, it serves for all."""
+        older = [_reach(slot) & self.before.keys() for slot in self.slots]
+        twins = [self._may_be_one(*pair) for pair in itertools.combinations(self.slots, 2)]
+        stale = sum(base.is_stale for base in self.before)
+        return self.template, self.written, self.changed, older, twins, stale
 
 
-def _assemble(
-    template: Template, written: Sequence[Base], parts: Sequence[Value], shared: set[Base]
-) -> Any:
-    """The value of these parts. Each new base in it is linked to all that it may be."""
-    trace, rest = current(), iter(parts)
-    made: list[tuple[Base, ArraySlot]] = []
-    value = template.assemble(rest, made)
-    trace.versions.update(zip(written, rest, strict=True))
-    now, ours = next(trace.clock), [base for base, _ in made]
-    for base, slot in made:
-        for other in {linked for source in slot.sources for linked in (source, *source.links)}:
-            if other in trace.versions and other not in ours:
-                base.links[other] = other.links[base] = now
-    for (first, a), (second, b) in itertools.combinations(made, 2):
-        if a.sources & shared and b.sources & shared:
-            first.links[second] = second.links[first] = now
-    return value
+def _reach(slot: Template) -> set[Base]:
+    return {base for source in slot.bases() or () for base in (source, *source.links)}
 
 
-def _bases(value: Any) -> Iterator[Base]:
-    if isinstance(value, Array):
-        yield value.base
+def _bases(value: Any, skipped: Set[Record]) -> Iterator[Base]:
+    if isinstance(value, Array | Run):
+        yield value.base if isinstance(value, Array) else value.token
+    elif record := record_of(value):
+        if record in skipped:
+            return
+        yield record.token
     for part in parts_of(value):
-        yield from _bases(part)
-
-
-def _shared(values: Sequence[Any]) -> set[Base]:
-    """The bases that may be in one of these values twice."""
-    found = set()
-    for value in values:
-        for a, b in itertools.combinations(list(_bases(value)), 2):
-            if a is b or a in b.links:
-                found |= {a, b}
-    return found
+        yield from _bases(part, skipped)
 
 
 def either(condition: Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -109,14 +175,13 @@ def either(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
         _only_fail(op, builder.open(op), second.scope)
         builder.splice(first.scope)
         trace.versions = first.versions
+        for record, contents in first.changes.items():
+            refill(record, contents)
         learn(condition, True)
         return first.value
-    paths, values = (first, second), [first.value, second.value]
-    written = [b for b in before if any(path.versions[b] is not before[b] for path in paths)]
-    template = common(values, builder.scope, before)
-    regions = [path.scope.close(_parts(template, written, path)) for path in paths]
-    results = builder.place(builder.finish(op, regions))
-    return _assemble(template, written, results, _shared(values))
+    meeting = _Meeting((first, second), before)
+    regions = [path.scope.close(meeting.parts(at)) for at, path in enumerate(meeting.paths)]
+    return meeting.assemble(builder.place(builder.finish(op, regions)))
 
 
 def _only_fail(op: Op, *scopes: Scope) -> None:
@@ -126,6 +191,18 @@ def _only_fail(op: Op, *scopes: Scope) -> None:
 def learn(condition: Value, holds: bool) -> None:
     """Note what a condition is on the rest of the current path."""
     current().facts.update({condition: holds, ~condition: not holds})
+
+
+def is_unbound(value: Any) -> Value:
+    return is_option(value, UNBOUND)
+
+
+def is_option(value: Any, singleton: Any) -> Value:
+    """`value is singleton`, as a test of the tag alone, so that a branch on it narrows it."""
+    if not isinstance(value, Choice):
+        return boolean(value is singleton)
+    found = [at for at, option in enumerate(value.options) if option is singleton]
+    return value.tag.eq(found[0]) if found else boolean(False)
 
 
 def narrowed(value: Any) -> Any:
@@ -209,79 +286,58 @@ class _Loop:
     ) -> None:
         self.trip, self.bounds = trip, bounds
         self.builder, self.before = active(), current().versions
-        self.seen = [state]
+        self.seen = [_Path(self.builder.scope, state, self.before, {})]
         self.fresh = [base for base in self.before if not base.is_stale]
-        self.written: list[Base] = []
-        self.shared: set[Base] = _shared(self.seen)
 
     def build(self) -> Any:
         builder, location = self.builder, self.builder.location
-        template = common(self.seen, builder.scope, self.before)
+        meeting = _Meeting(self.seen, self.before)
         for _ in range(_MOST_WIDENINGS):
-            assumed = self._assumptions(template)
-            op, path, again = self._try(template)
-            self.seen.append(path.value)
-            self.shared |= _shared([path.value])
-            changed = [b for b, tensor in self.before.items() if path.versions[b] is not tensor]
-            self.written += [base for base in changed if base not in self.written]
+            assumed = meeting.assumptions()
+            op, path, again = self._try(meeting)
+            self.seen = [*self.seen, path]
             builder.location = location
-            wider = common(self.seen, builder.scope, self.before)
-            if self._assumptions(wider) == assumed:
-                return self._finish(op, wider, path, again)
-            template = wider
+            meeting = _Meeting(self.seen, self.before)
+            if meeting.assumptions() == assumed:
+                return self._finish(op, meeting, again)
         cause = "the type or rank of a variable keeps changing from trip to trip of this loop"
         raise NeedsConstant(cause, location)
 
-    def _assumptions(self, template: Template) -> tuple[Any, ...]:
-        """All that tracing a trip relies on. If that trip changes none of it, it serves for all."""
-        stale = sum(base.is_stale for base in self.before)
-        return template, len(self.written), self._links(template), stale
-
-    def _links(self, template: Template) -> list[tuple[set[Base], bool]]:
-        """For each base that is carried: the older ones it may be, and if another may be too."""
-        slots = [slot for slot in template.walk() if isinstance(slot, ArraySlot) and not slot.base]
-        reach = ({b for s in slot.sources for b in (s, *s.links)} for slot in slots)
-        return [
-            (bases & self.before.keys(), bool(slot.sources & self.shared))
-            for slot, bases in zip(slots, reach, strict=True)
-        ]
-
-    def _initial(self, template: Template) -> list[Value]:
+    def _initial(self, meeting: _Meeting) -> list[Value]:
         """What the first trip starts from, which no write in the loop has spoilt yet."""
         spoilt = [base for base in self.fresh if base.is_stale]
         for base in spoilt:
             base.is_stale = False
-        parts = _parts(template, self.written, _Path(self.builder.scope, self.seen[0], self.before))
+        parts = meeting.parts(0)
         for base in spoilt:
             base.is_stale = True
         return parts
 
-    def _try(self, template: Template) -> tuple[Op, _Path, Value]:
+    def _try(self, meeting: _Meeting) -> tuple[Op, _Path, Value]:
         builder = self.builder
-        initial = self._initial(template)
+        initial = self._initial(meeting)
         op = Op(for_ if self.bounds else loop, (*self.bounds, *initial), {}, builder.location)
         scope = builder.open(op, [INDEX] * bool(self.bounds) + list(types_of(initial)))
         counter, params = scope.params[: bool(self.bounds)], scope.params[bool(self.bounds) :]
         again: list[Value] = []
 
         def run() -> Any:
-            state = _assemble(template, self.written, params, self.shared)
-            flag, state = self.trip(*counter, state)
+            flag, state = self.trip(*counter, meeting.assemble(params))
             again.append(flag)
             return state
 
         path = _follow(scope, self.before, run)
         return op, path, again[0] if again else boolean(False)
 
-    def _finish(self, op: Op, template: Template, path: _Path, again: Value) -> Any:
-        builder, yields = self.builder, _parts(template, self.written, path)
+    def _finish(self, op: Op, meeting: _Meeting, again: Value) -> Any:
+        builder, path, yields = self.builder, self.seen[-1], meeting.parts(-1)
         region = path.scope.close(yields if self.bounds else [again, *yields])
         results = builder.place(builder.finish(op, [region]))
         if path.ends and not self.bounds:
             raise Unreachable
-        has_union = any(isinstance(each, Union) for each in template.walk())
+        has_union = any(isinstance(each, Union | RunSlot) for each in meeting.template.walk())
         if not self.bounds or (has_union and current().assumes(self.bounds[0] + 1, self.bounds[1])):
             # After at least one trip, a type that every trip leaves is the only one.
             pairs = zip(yields, results, strict=True)
             results = tuple(last if last.constant is not None else result for last, result in pairs)
-        return _assemble(template, self.written, results, self.shared)
+        return meeting.assemble(results)

@@ -17,6 +17,7 @@ from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.indexing import assign, direction, require_single, trips
+from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.operands import (
     allocate,
@@ -266,6 +267,19 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     extents = checked_size(new_extents([N, N if M is None else M]), wanted)
     target = memory.type_of(wanted)
     return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), target))
+
+
+@implements(np.indices)
+def indices(dimensions: Any, dtype: Any = int) -> Array:
+    extents, wanted = new_extents(tuple(unrolled(dimensions))), memory.dtype_from(dtype)
+
+    def element(at: memory.Point) -> Value:
+        chosen = index(0)
+        for axis, coordinate in enumerate(at[1:]):
+            chosen = choose(at[0].eq(axis), coordinate, chosen)
+        return convert(to_int(chosen), memory.type_of(wanted))
+
+    return memory.create(checked_size([index(len(extents)), *extents], wanted), element)
 
 
 implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))

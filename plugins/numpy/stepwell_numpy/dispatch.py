@@ -42,11 +42,13 @@ class _Specialization:
             snapshot.holds() for snapshot in made.snapshots
         )
 
-    def call(self, leaves: Sequence[Any], kinds: tuple[Any, ...]) -> Any:
+    def call(self, leaves: Sequence[Any], kinds: tuple[Any, ...], call: Any) -> Any:
         made, signature = self.translation, self.translation.signature
         count = len(signature.kinds)
         leaves = leaves[:count]
         if kinds[:count] != signature.kinds or not all(each.holds() for each in made.snapshots):
+            return _MISFIT
+        if not made.updates.are_apart(call):
             return _MISFIT
         hides_overlap = signature.groups or self.copied  # otherwise the entry itself checks
         if hides_overlap and signature.groups != overlapping(leaves, made.written):
@@ -60,7 +62,7 @@ class _Specialization:
             self._copy_back(leaves, arguments)
         if result is _MISFIT or made.finish is None:
             return result
-        return made.finish(result, Call(leaves, arguments, {}))
+        return made.finish(result, Call(leaves, arguments, {}, call))
 
     def _copy_back(self, leaves: Sequence[Any], arguments: Sequence[Any]) -> None:
         changed = self.translation.written.intersection(self.copied)
@@ -77,11 +79,11 @@ class _Family:
     knowledge: Knowledge = field(default_factory=Knowledge)
     members: list[_Specialization] = field(default_factory=list)
 
-    def call(self, given: list[Any], kinds: tuple[Any, ...]) -> Any:
+    def call(self, given: list[Any], kinds: tuple[Any, ...], call: Any) -> Any:
         hidden = [place.read() for place in self.knowledge.hidden]
         leaves, kinds = given + hidden, kinds + tuple(map(kind_of, hidden))
         for member in self.members:
-            if (result := member.call(leaves, kinds)) is not _MISFIT:
+            if (result := member.call(leaves, kinds, call)) is not _MISFIT:
                 return result
         return _MISFIT
 
@@ -110,7 +112,7 @@ class Dispatcher:
         kinds = tuple(map(kind_of, given))
         family = self.families.get((nesting, kinds))
         known = list(family.members) if family else []
-        result = family.call(given, kinds) if family else _MISFIT
+        result = family.call(given, kinds, (args, kwargs)) if family else _MISFIT
         attempts = 0
         while result is _MISFIT:
             with COMPILING:
@@ -122,7 +124,7 @@ class Dispatcher:
                     except CompileError as error:
                         raise error.with_traceback(None) from None
                 known = list(family.members)
-            result = family.call(given, kinds)
+            result = family.call(given, kinds, (args, kwargs))
         return result
 
     def _family(self, nesting: Any, kinds: tuple[Any, ...], given: Sequence[Any]) -> _Family:

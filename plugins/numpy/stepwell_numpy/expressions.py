@@ -3,41 +3,56 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import itertools
 import linecache
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, KeysView, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, GeneratorType
 from typing import Any
 
+import numpy as np
+
 from stepwell import Location, Value, active
 from stepwell.builder import Scope
 from stepwell.convention import ABSENT
 from stepwell_affine.axioms import index
-from stepwell_numpy import operators
+from stepwell_numpy import lists, operators, prelude, runs, texts
 from stepwell_numpy.calls import Calls
+from stepwell_numpy.comprehensions import Comprehension, as_function
 from stepwell_numpy.constants import computed
-from stepwell_numpy.control import either, learn, narrowed, on_each_option
+from stepwell_numpy.containers import Tail, changing, fresh, owned, record_of
+from stepwell_numpy.control import either, is_option, on_each_option
 from stepwell_numpy.flow import assigned
-from stepwell_numpy.iteration import Items, items_of, unrolled
+from stepwell_numpy.iteration import (
+    Generator,
+    Items,
+    collected,
+    fold,
+    items_of,
+    iterable_of,
+    unrolled,
+)
+from stepwell_numpy.objects import has_special, set_attribute, special, with_value
 from stepwell_numpy.operands import require_equal
-from stepwell_numpy.scalars import constant_flag, number_of, truth
+from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.source import FunctionNode
-from stepwell_numpy.trace import attempt, ensure, fail, literal, refuse
+from stepwell_numpy.trace import current, ensure, fail, literal, refuse
 from stepwell_numpy.values import (
     UNBOUND,
     Array,
     Choice,
+    Instance,
     Scalar,
     Symbolic,
     is_constant,
+    is_growing,
     is_random,
     python_type,
 )
 
-Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
 _SHORT_GENERATOR = 32  # items up to which one is unrolled, so that they can be fused
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -94,10 +109,15 @@ class Expressions:
     ) -> None:
         self.calls, self.function, self.local, self.parent = calls, function, local, parent
         self.variables: dict[str, Any] = {}
+        self.cells: dict[str, Any] = {}  # the variables that change where no statement shows it
+        self.globals: frozenset[str] = frozenset()
+        self.is_prelude = function.__globals__ is vars(prelude)
         self.file = function.__code__.co_filename
         self.home = active().scope
 
     def at(self, node: ast.expr | ast.stmt) -> None:
+        if self.is_prelude:
+            return
         column, line = node.col_offset, linecache.getline(self.file, node.lineno)
         if not line.isascii():  # the tree counts bytes
             column = len(line.encode()[:column].decode(errors="ignore"))
@@ -116,7 +136,7 @@ class Expressions:
         handler = getattr(self, "_" + type(node).__name__.lower(), None)
         if handler is None:
             refuse(f"this kind of expression ({type(node).__name__}) is not supported")
-        return handler(node)
+        return fresh(handler(node))
 
     def test(self, node: ast.expr) -> Value:
         """The truth of an expression whose value is not otherwise needed."""
@@ -125,10 +145,14 @@ class Expressions:
         return truth(operators.condition(self.evaluate(node)))
 
     def look_up(self, name: str, unbound: type[NameError] = UnboundLocalError) -> Any:
+        unset = f"the variable '{name}' is read before it has a value"
         if name in self.local:
-            return _bound(name, self.variables.get(name, UNBOUND), unbound)
-        if self.parent:
+            held = self.cells if name in self.cells else self.variables
+            return with_value(held.get(name, UNBOUND), unbound, unset)
+        if self.parent and name not in self.globals:
             return self.parent.look_up(name, NameError)
+        if self.is_prelude:
+            return vars(prelude).get(name) or getattr(builtins, name)
         name = self.mangled(name)
         captures, code = self.calls.captures, self.function.__code__
         if name in code.co_freevars:
@@ -137,12 +161,26 @@ class Expressions:
             found = captures.global_name(self.function, name)
         if found is ABSENT:
             fail(NameError, literal(f"name '{name}' is not defined"))
-        return found
+        return with_value(found, NameError, unset)
+
+    def store(self, name: str, value: Any) -> None:
+        code = self.function.__code__
+        if name in self.cells:
+            changing(self.cells)[name] = value
+        elif name in self.local:
+            self.variables[name] = value
+        elif self.parent and name not in self.globals:
+            self.parent.store(name, value)
+        elif name in self.globals:
+            current().assign(self.function.__globals__, self.mangled(name), value)
+        else:
+            cell = (self.function.__closure__ or ())[code.co_freevars.index(self.mangled(name))]
+            current().assign(cell, "cell_contents", value)
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:
             case ast.Name(name):
-                self.variables[name] = value
+                self.store(name, value)
             case ast.Subscript(container, key):
                 operands = self.evaluate(container), self.evaluate(key)
                 self.at(target)
@@ -152,9 +190,16 @@ class Expressions:
                 items = on_each_option(partial(_unpacked, targets), value)
                 for each, item in zip(targets, items, strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, item)
-            case _:
-                self.at(target)
-                refuse("assigning to an attribute is not supported", "return the value instead")
+            case ast.Attribute(owner):
+                self.set_attribute(target, self.evaluate(owner), value)
+
+    def set_attribute(self, node: ast.Attribute, owner: Any, value: Any) -> None:
+        self.at(node)
+        name = self.mangled(node.attr)
+        if isinstance(owner, Array) and name in ("real", "imag"):
+            operators.set_item(self.calls.attribute(owner, name), ..., value)
+        else:
+            on_each_option(lambda option: set_attribute(option, name, value), owner)
 
     def define(self, node: FunctionNode) -> Closure:
         named = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
@@ -181,8 +226,17 @@ class Expressions:
     def _tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return tuple(self._spread(node.elts))
 
+    def _set(self, node: ast.Set) -> Any:
+        refuse("a set is not supported", "use a tuple, or an array of bools")
+
     def _list(self, node: ast.List) -> Any:
-        return operators.owned(list(self._spread(node.elts)))
+        made = owned([])
+        for each in node.elts:
+            if isinstance(each, ast.Starred):
+                lists.extend(made, self.evaluate(each.value))
+            else:
+                runs.append(made, self.evaluate(each))
+        return made
 
     def _dict(self, node: ast.Dict) -> Any:
         items: dict[Any, Any] = {}
@@ -193,14 +247,10 @@ class Expressions:
                 items.update(spread)
             else:
                 refuse("only a dict can follow ** in a dict")
-        return operators.owned(items)
+        return owned(items)
 
     def _entry(self, key: ast.expr, value: ast.expr) -> tuple[Any, Any]:
-        known = self.evaluate(key)
-        if not is_constant(known):
-            refuse("the keys of a dict must be known when the function is compiled")
-        attempt(hash, known)
-        return known, self.evaluate(value)
+        return operators.dict_key(self.evaluate(key)), self.evaluate(value)
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(end and self.evaluate(end) for end in (node.lower, node.upper, node.step)))
@@ -211,7 +261,11 @@ class Expressions:
         return operators.get_item(container, key)
 
     def _attribute(self, node: ast.Attribute) -> Any:
-        owner = self.evaluate(node.value)
+        is_growth = node.attr in ("append", "extend") and type(node.value) in _NAMING
+        owner = (
+            _NAMING[type(node.value)](self, node.value) if is_growth else self.evaluate(node.value)
+        )
+        owner = owner.parts[0] if type(owner) is Tail else owner
         self.at(node)
         return self.calls.attribute(owner, self.mangled(node.attr))
 
@@ -226,6 +280,8 @@ class Expressions:
             ensure(kwargs.keys().isdisjoint(given), TypeError, "a keyword is given twice")
             kwargs.update(given)
         self.at(node)
+        if callee is super and not args:
+            args = [self.look_up("__class__"), self.look_up(self.function.__code__.co_varnames[0])]
         return self.calls.call(callee, args, kwargs)
 
     def _binop(self, node: ast.BinOp) -> Any:
@@ -258,95 +314,78 @@ class Expressions:
         operands = [self.evaluate(node.left)]
 
         def step(number: int) -> Any:
-            operands[number + 1 :] = [self.evaluate(node.comparators[number])]
+            right = node.comparators[number]
+            if isinstance(right, ast.Set) and isinstance(node.ops[number], ast.In | ast.NotIn):
+                right = ast.copy_location(ast.Tuple(right.elts, ast.Load()), right)
+            operands[number + 1 :] = [self.evaluate(right)]
             self.at(node)
             return _compared(node.ops[number], *operands[number : number + 2])
 
         return _short_circuit([partial(step, number) for number in range(len(node.ops))], True)
 
     def _namedexpr(self, node: ast.NamedExpr) -> Any:
-        refuse("the := operator is not supported", "assign in a statement of its own")
+        self.store(node.target.id, value := self.evaluate(node.value))
+        return value
 
-    def _joinedstr(self, node: ast.JoinedStr) -> str:
-        return "".join(self.evaluate(part) for part in node.values)
+    def _joinedstr(self, node: ast.JoinedStr) -> Any:
+        return texts.text(texts.concatenated, *(self.evaluate(part) for part in node.values))
 
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         value = self.evaluate(node.value)
-        if not is_constant(value):
-            refuse("formatting a run-time value is supported only in the message of an error")
-        convert: Any = {115: str, 114: repr, 97: ascii}.get(node.conversion, lambda same: same)
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
-        return computed(lambda shown: format(convert(shown), spec), value)
+        return texts.text(texts.formatted, value, node.conversion, spec)
+
+    def _generator(self, node: Comprehension, source: Any) -> Any:
+        function = Closure(as_function(node), self, (), {}, home=self.home)
+        return self.calls.call(function, [source], {})
 
     def _listcomp(self, node: ast.ListComp) -> Any:
-        inner, source = self._enter(node)
-        return operators.owned([inner.evaluate(node.elt) for _ in inner._bind(node, source)])
+        return collected(self._generator(node, self.evaluate(node.generators[0].iter)))
 
     def _dictcomp(self, node: ast.DictComp) -> Any:
-        inner, source = self._enter(node)
-        entries = [inner._entry(node.key, node.value) for _ in inner._bind(node, source)]
-        return operators.owned(dict(entries))
+        pairs, made = self._generator(node, self.evaluate(node.generators[0].iter)), owned({})
+        fold(pairs, None, lambda _, pair: operators.set_item(made, *pair()))
+        return made
 
-    def _generatorexp(self, node: ast.GeneratorExp) -> Items:
+    def _generatorexp(self, node: ast.GeneratorExp) -> Any:
         """Each item is computed only when it is asked for."""
-        inner, source = self._enter(node)
-        if len(node.generators) > 1 or node.generators[0].ifs:
-            bindings = [dict(inner.variables) for _ in inner._bind(node, source)]
-
-            def listed_item(i: Value) -> Any:
-                inner.variables = bindings[i.constant]
-                return inner.evaluate(node.elt)
-
-            return Items(GeneratorType, index(0), index(len(bindings)), listed_item, (), True)
+        first, *rest = node.generators
+        given = iterable_of(self.evaluate(first.iter))
+        if rest or first.ifs or isinstance(given, Generator):
+            return self._generator(node, given)
+        source = items_of(given)
+        inner = Expressions(self.calls, self.function, assigned(first.target), self)
 
         def item(i: Value) -> Any:
-            inner.assign(node.generators[0].target, source.item(i))
+            inner.assign(first.target, source.item(i))
             return inner.evaluate(node.elt)
 
         length = source.length.constant
         is_listed = source.is_listed or (length is not None and length <= _SHORT_GENERATOR)
         return Items(GeneratorType, source.start, source.stop, item, [source], is_listed)
 
-    def _enter(self, node: Comprehension) -> tuple[Expressions, Items]:
-        """A comprehension's own scope, and what its first clause iterates."""
-        names = assigned(*(clause.target for clause in node.generators))
-        source = items_of(self.evaluate(node.generators[0].iter))
-        return Expressions(self.calls, self.function, names, self), source
 
-    def _bind(self, node: Comprehension, source: Items, depth: int = 0) -> Iterator[None]:
-        """Pauses each time that the comprehension's variables are set for an element."""
-        clause, *rest = node.generators[depth:]
-        for i in source.positions():
-            self.assign(clause.target, source.item(i))
-            tests = (number_of(self.test(test)) for test in clause.ifs)
-            if not all(constant_flag(test, "the condition of a comprehension") for test in tests):
-                continue
-            if rest:
-                yield from self._bind(node, items_of(self.evaluate(rest[0].iter)), depth + 1)
-            else:
-                yield
-
-
-def _bound(name: str, value: Any, error: type[NameError]) -> Any:
-    if isinstance(value, Choice) or value is UNBOUND:
-        is_unbound = _is(value, UNBOUND)
-        ensure(~is_unbound, error, f"the variable '{name}' is read before it has a value")
-        learn(is_unbound, False)
-        return narrowed(value)
-    return value
+_NAMING: dict[type, Callable[..., Any]] = {
+    ast.Name: Expressions._name,
+    ast.Attribute: Expressions._attribute,
+    ast.Subscript: Expressions._subscript,
+}
+"""These evaluate a list without counting that as a look at its items."""
 
 
 def _unpacked(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
     stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
-    if isinstance(value, Array) and value.ndim and not stars:
-        require_equal(value.extents[0], index(len(targets)), "wrong number of values to unpack")
+    if ((isinstance(value, Array) and value.ndim) or is_growing(value)) and not stars:
+        require_equal(
+            items_of(value).length, index(len(targets)), "wrong number of values to unpack"
+        )
         return tuple(operators.get_item(value, at) for at in range(len(targets)))
     items = unrolled(value)
     fits = len(items) >= len(targets) - 1 if stars else len(items) == len(targets)
     ensure(fits, ValueError, f"cannot unpack {len(items)} values into {len(targets)}")
     if stars:
         stop = len(items) - (len(targets) - stars[0] - 1)
-        items[stars[0] : stop] = [operators.owned(items[stars[0] : stop])]
+        items[stars[0] : stop] = [owned(items[stars[0] : stop])]
     return tuple(items)
 
 
@@ -368,14 +407,17 @@ def _compared(op: ast.cmpop, a: Any, b: Any) -> Any:
 
 
 def _is(a: Any, b: Any) -> Value:
-    """`a is b`. For None it is a test of the tag alone, so that a branch on it narrows `a`."""
-    if isinstance(a, Choice) and (b is None or b is UNBOUND):
-        found = [at for at, option in enumerate(a.options) if option is b]
-        return a.tag.eq(found[0]) if found else truth(False)
+    if b is None or b is prelude.NOTHING:
+        return is_option(a, b)
     return truth(on_each_option(lambda x: on_each_option(partial(_is_same_object, x), b), a))
 
 
 def _is_same_object(a: Any, b: Any) -> Any:
+    if isinstance(a, Instance) and isinstance(b, Instance):
+        a, b = a.attributes, b.attributes
+    records = record_of(a), record_of(b)
+    if a is not b and type(a) is type(b) and any(each and each.token.links for each in records):
+        refuse("whether these are the same object depends on a branch or a loop")
     if a is not b and is_random(a) and is_random(b):
         refuse("whether two random generators are the same object cannot be compiled")
     if (
@@ -390,11 +432,18 @@ def _is_same_object(a: Any, b: Any) -> Any:
 
 
 def _contains(container: Any, item: Any) -> Value:
-    if isinstance(container, dict):
+    if isinstance(container, Choice):
+        return truth(on_each_option(lambda each: number_of(_contains(each, item)), container))
+    if has_special(container, "__contains__"):
+        return truth(operators.condition(special(container, "__contains__", item)))
+    if isinstance(container, dict | KeysView | frozenset):
         container = tuple(container)
-    if is_constant((item, container)) and not isinstance(container, tuple | list):
+    if isinstance(container, tuple | list) and not is_growing(container):
+        return operators.any_pair(True, [(each, item) for each in container])
+    if is_constant((item, container)):
         return truth(computed(operator.contains, container, item))
-    if not isinstance(container, tuple | list):
-        refuse(f"`in` with this {python_type(container).__name__} is not supported")
-
-    return operators.any_pair(True, [(each, item) for each in container])
+    if isinstance(container, Array):
+        return truth(current().call(np.any, [operators.binary(operator.eq, container, item)], {}))
+    if python_type(container) is str:
+        refuse("`in` with text that shows run-time values is not supported")
+    return truth(current().call(prelude.contains, [container, item], {}))

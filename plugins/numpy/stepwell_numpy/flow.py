@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from stepwell_numpy.comprehensions import NAME
 from stepwell_numpy.source import FunctionNode
 
 Names = frozenset[str]
@@ -27,12 +28,28 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 def assigned(*nodes: ast.AST) -> Names:
     return frozenset(
-        each.id if isinstance(each, ast.Name) else each.name
-        for node in nodes
-        for each in _own_nodes(node)
-        if isinstance(each, ast.FunctionDef)
-        or (isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load))
+        name for node in nodes for each in _own_nodes(node) if (name := _bound_by(each))
     )
+
+
+def _bound_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name):
+            return name
+        case ast.alias(imported, name):
+            return name or imported.partition(".")[0]
+    return None
+
+
+def _declared(kind: type, nodes: Iterable[ast.AST]) -> Names:
+    return frozenset(name for each in nodes if isinstance(each, kind) for name in each.names)  # type: ignore[attr-defined]
+
+
+def grows_its_list(loop: ast.For) -> bool:
+    """Whether it is like `for node in queue: queue.append(...)`."""
+    calls = (each for each in ast.walk(loop) if isinstance(each, ast.Attribute))
+    growing = (each.value for each in calls if each.attr in ("append", "extend"))
+    return isinstance(loop.iter, ast.Name) and ast.dump(loop.iter) in map(ast.dump, growing)
 
 
 def _used(*nodes: ast.AST | None) -> Names:
@@ -51,16 +68,22 @@ def _free(node: ast.AST) -> Names:
     return _used(node) - flow_of(node).locals
 
 
-def may_leave(loop: ast.For | ast.While) -> bool:
+def returns(node: ast.AST, yields_return: bool) -> bool:
+    """Whether the statement may end its function. A `yield` does, if the consumer may stop."""
+    is_yield = isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield | ast.YieldFrom)
+    return isinstance(node, ast.Return) or (yields_return and is_yield)
+
+
+def may_leave(loop: ast.For | ast.While, yields_return: bool) -> bool:
     """Whether a `break` or a `return` may end the loop early."""
 
     def leaves(node: ast.AST, is_inner: bool) -> bool:
         if isinstance(node, ast.For | ast.While):
             inner = any(leaves(each, True) for each in node.body)
             return inner or any(leaves(each, is_inner) for each in node.orelse)
-        if isinstance(node, ast.If | ast.With):
+        if isinstance(node, ast.If | ast.With | ast.Match | ast.match_case):
             return any(leaves(each, is_inner) for each in ast.iter_child_nodes(node))
-        return isinstance(node, ast.Return) or (isinstance(node, ast.Break) and not is_inner)
+        return returns(node, yields_return) or (isinstance(node, ast.Break) and not is_inner)
 
     return any(leaves(statement, False) for statement in loop.body)
 
@@ -72,6 +95,31 @@ def always_jumps(block: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
 
 
+@functools.lru_cache(maxsize=512)
+def as_ifs(node: ast.Match) -> ast.If:
+    """A `match` of a variable against values. Any other pattern becomes what nothing evaluates."""
+
+    def test(pattern: ast.pattern) -> Any:
+        match pattern:
+            case ast.MatchValue(value) if isinstance(node.subject, ast.Name | ast.Attribute):
+                return ast.Compare(node.subject, [ast.Eq()], [value])
+            case ast.MatchSingleton(value) if isinstance(node.subject, ast.Name | ast.Attribute):
+                return ast.Compare(node.subject, [ast.Is()], [ast.Constant(value)])
+            case ast.MatchOr(patterns):
+                return ast.BoolOp(ast.Or(), [test(each) for each in patterns])
+            case ast.MatchAs(None, None):
+                return ast.Constant(True)
+        return pattern
+
+    rest: list[Any] = []
+    for case in reversed(node.cases):
+        holds = test(case.pattern)
+        holds = ast.BoolOp(ast.And(), [holds, case.guard]) if case.guard else holds
+        rest = [ast.copy_location(ast.If(holds, case.body, rest), case.pattern)]
+    chain: ast.If = ast.fix_missing_locations(rest[0])
+    return chain
+
+
 class _Jumps(NamedTuple):
     """What is live where `break` and `continue` go."""
 
@@ -80,7 +128,10 @@ class _Jumps(NamedTuple):
 
 
 class Flow:
-    """`needed_after` a statement and `needed_around` a loop: what any later path may read."""
+    """`needed_after` a statement and `needed_around` a loop: what any later path may read.
+
+    `cells` are the locals that an expression or an inner function may assign to.
+    """
 
     def __init__(self, function: FunctionNode) -> None:
         self.body: list[ast.stmt] = (
@@ -89,12 +140,17 @@ class Flow:
             else [ast.copy_location(ast.Return(function.body), function.body)]
         )
         params = [p.arg for p in ast.iter_child_nodes(function.args) if isinstance(p, ast.arg)]
-        self.locals = assigned(*self.body).union(params)
-        inner = [n for s in self.body for n in _own_nodes(s) if isinstance(n, _LAZY)]
-        self.captured = frozenset().union(*map(_free, inner))
-        self.yields = any(
-            isinstance(n, ast.Yield | ast.YieldFrom) for s in self.body for n in _own_nodes(s)
+        own = [node for statement in self.body for node in _own_nodes(statement)]
+        self.globals = _declared(ast.Global, own)
+        self.locals = (
+            assigned(*self.body).union(params) - self.globals - _declared(ast.Nonlocal, own)
         )
+        named = {node.target.id for node in own if isinstance(node, ast.NamedExpr)}
+        self.cells = self.locals & (named | _declared(ast.Nonlocal, ast.walk(function)))
+        inner = [node for node in own if isinstance(node, _LAZY)]
+        self.captured = frozenset().union(*map(_free, inner))
+        self.is_comprehension = getattr(function, "name", None) == NAME
+        self.yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own)
         self.needed_after: dict[ast.stmt, Names] = {}
         self.needed_around: dict[ast.stmt, Names] = {}
         self._block(self.body, frozenset(), _Jumps())
@@ -111,6 +167,8 @@ class Flow:
                 return (
                     _used(test) | self._block(body, live, jumps) | self._block(orelse, live, jumps)
                 )
+            case ast.Match():
+                return self._statement(as_ifs(node), live, jumps)
             case ast.With(items, body):
                 return _used(*items) | self._block(body, live, jumps)
             case ast.For() | ast.While():

@@ -9,8 +9,10 @@ from types import FunctionType
 from typing import Any
 
 from stepwell import CompileError, Location, active
+from stepwell_numpy import prelude
 from stepwell_numpy.calls import Calls
 from stepwell_numpy.captures import Captures
+from stepwell_numpy.containers import owned
 from stepwell_numpy.expressions import Closure
 from stepwell_numpy.flow import flow_of
 from stepwell_numpy.protocols import run_without_source
@@ -19,7 +21,7 @@ from stepwell_numpy.statements import Frame
 from stepwell_numpy.trace import attempt, refuse
 
 MAX_CALL_DEPTH = 32
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Tracer:
@@ -38,7 +40,8 @@ class Tracer:
         try:
             return self._run(function, args, kwargs)
         except CompileError as error:
-            error.callers += [caller] if caller and caller not in error.callers[-1:] else []
+            is_new = caller and caller not in [error.location, *error.callers][-1:]
+            error.callers += [caller] if caller and is_new else []
             raise
         finally:
             self.depth -= 1
@@ -52,12 +55,16 @@ class Tracer:
             frame.at(function.node)
             defaults = function.defaults, function.keyword_defaults
             return frame.run(_bind(function.node.args, args, kwargs, lambda: defaults))
-        read = self.captures.read
+        is_prelude = function.__globals__ is vars(prelude)
+        read: Any = getattr if is_prelude else self.captures.read
         code = read(function, "__code__")
-        active().location = Location(code.co_filename, code.co_firstlineno)
+        if not is_prelude:
+            active().location = Location(code.co_filename, code.co_firstlineno)
         if code.co_flags & _SUSPENDS:
-            refuse(f"{function.__name__} is a generator or a coroutine, which is not supported")
+            refuse(f"{function.__name__} is a coroutine, which is not supported")
         node = tree_of(code, function.__globals__)
+        if node is None and code.co_flags & inspect.CO_GENERATOR:
+            refuse(f"{function.__name__} is a generator with no source, which is not supported")
         if node is None:
             return run_without_source(self.calls, function, args, kwargs)
 
@@ -99,4 +106,7 @@ def _bind(
     ]
     bound = attempt(inspect.Signature(params).bind, *args, **kwargs)
     bound.apply_defaults()
-    return dict(bound.arguments)
+    return {
+        name: owned(x) if spec.kwarg and name == spec.kwarg.arg else x
+        for name, x in bound.arguments.items()
+    }

@@ -77,7 +77,7 @@ def direction(step: Value, what: str) -> bool:
     return constant_flag(number_of(step > 0), f"the sign of a {what} step")
 
 
-def _slice(given: slice, extent: Value) -> tuple[Value, Value, Value]:
+def slice_of(given: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The start, step and length of a slice."""
     step = index(1) if given.step is None else saturated_index(given.step)
     is_ascending = direction(step, "slice")
@@ -125,7 +125,7 @@ def window(array: Array, key: Any) -> Array:
             continue
         axis = len(starts)
         if isinstance(each, slice):
-            start, step, length = _slice(each, array.extents[axis])
+            start, step, length = slice_of(each, array.extents[axis])
             extents.append(length)
             steps.append(tuple(part * form(step) for part in array.layout.steps[axis]))
         else:

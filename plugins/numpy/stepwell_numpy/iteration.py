@@ -3,27 +3,45 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
-from dataclasses import dataclass, field
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from types import GeneratorType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from stepwell import Value, active
 from stepwell.builder import Scope
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.ranges import GREATEST, at_most, form
-from stepwell_numpy import indexing
-from stepwell_numpy.control import counted_loop, over_options
+from stepwell_numpy import indexing, runs
+from stepwell_numpy.containers import changing, fresh, owned
+from stepwell_numpy.control import counted_loop, on_each_option, over_options
+from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure, fail, refuse
-from stepwell_numpy.values import Array, Choice, Symbolic, is_constant, python_type
+from stepwell_numpy.trace import (
+    MAX_UNROLLED,
+    NeedsConstant,
+    Unroll,
+    attempt,
+    current,
+    ensure,
+    fail,
+    refuse,
+)
+from stepwell_numpy.values import Array, Choice, Symbolic, is_constant, is_growing, python_type
 
 T = TypeVar("T")
 
-MAX_UNROLLED = 4096
-"""Trips of a loop that has to be unrolled."""
+SHORT = 16
+"""Items up to which a list is made item by item, so that work on them can be fused."""
+
+_FEW_TRIPS = 8  # a loop that appends is unrolled up to this many
 
 _STATIC = (tuple, list, str, bytes, dict, KeysView, ValuesView, ItemsView)
 
@@ -62,30 +80,84 @@ class Items(Symbolic):
         return [self.item(i) for i in self.positions()]
 
 
+@dataclass(eq=False)
+class Generator(Symbolic):
+    """`run(consume, may_stop)` traces the code that yields, and `consume(item)` at each yield.
+
+    That says whether to stop, if it may.
+    """
+
+    run: Callable[[Callable[[Any], Any], bool], None]
+    is_spent: bool = False
+    home: Scope = field(default_factory=lambda: active().scope)
+    stands_for = GeneratorType
+
+
+def is_short(length: Value) -> bool:
+    """Whether that many items are to be traced one by one."""
+    trace = current()
+    if length.constant is not None and length.constant * trace.copies <= SHORT:
+        return True
+    known = trace.example(length)
+    return known is not None and 0 < trace.most_unrolled >= known
+
+
+def mapped(function: Callable[[Any], Any], items: Items) -> Items:
+    item = lambda i: function(items.item(i))  # noqa: E731
+    return Items(map, items.start, items.stop, item, [items], items.is_listed)
+
+
 def listed(items: Sequence[Any], stands_for: type) -> Items:
     return Items(stands_for, index(0), index(len(items)), lambda i: items[i.constant], items, True)
 
 
 def _of_container(container: Any) -> Items:
-    items = list(container)
+    items, length = list(fresh(container)), length_of(container)
 
     def item(i: Value) -> Any:
-        if len(container) != len(items):
-            refuse(f"this {type(container).__name__} changes its length while it is iterated")
-        return (container if isinstance(container, Sequence) else list(container))[i.constant]
+        require_length(container, length)
+        if is_growing(fresh(container)):
+            return runs.item_at(container[0], i)
+        at = current().constant(i, "a position in this list")
+        return (container if isinstance(container, Sequence) else list(container))[at]
 
-    return Items(type(container), index(0), index(len(items)), item, items, is_listed=True)
+    return Items(type(container), index(0), length, item, items, not is_growing(container))
+
+
+def length_of(container: Any) -> Value:
+    found: Value = container[0].length if is_growing(container) else index(len(container))
+    return found
+
+
+def require_length(container: Any, length: Value) -> None:
+    if length_of(container) is not length:
+        cause = f"this {type(container).__name__} changes its length while it is iterated"
+        raise NeedsConstant(cause, active().location, "iterate over a copy")
+
+
+def _begin(iterator: Items | Generator) -> None:
+    if iterator.is_spent:
+        refuse("this iterator has been used already", "make a list of it first")
+    iterator.is_spent = iterator.stands_for is not range
+    if iterator.is_spent and iterator.home is not active().scope:
+        refuse("this iterator was made outside this branch or loop", "make it where it is used")
+
+
+def iterable_of(given: Any) -> Any:
+    """What an object's own `__iter__` gives, if it has one."""
+    if python_type(given) is np.flatiter and isinstance(given, Symbolic):
+        return given.for_reading()  # type: ignore[attr-defined]
+    return special(given, "__iter__") if has_special(given, "__iter__") else given
 
 
 def items_of(given: Any) -> Items:
     """Begin to iterate."""
+    given = iterable_of(given)
     if isinstance(given, Items):
-        if given.is_spent:
-            refuse("this iterator has been used already", "make a list of it first")
-        given.is_spent = given.stands_for is not range
-        if given.is_spent and given.home is not active().scope:
-            refuse("this iterator was made outside this branch or loop", "make it where it is used")
+        _begin(given)
         return given
+    if isinstance(given, Generator):
+        refuse("this generator cannot be used here", "make a list of it first")
     if isinstance(given, Array):
         ensure(given.ndim > 0, TypeError, "iteration over a 0-d array")
         item = lambda i: indexing.get_item(given, number_of(i))  # noqa: E731
@@ -95,39 +167,117 @@ def items_of(given: Any) -> Items:
     if isinstance(given, _STATIC):
         return _of_container(given)
     if isinstance(given, Choice):
-        refuse("the type or length of what is iterated here depends on a branch or a loop")
+        return _of_choice(given)
     if not hasattr(python_type(given), "__iter__"):
         fail(TypeError, f"'{python_type(given).__name__}' object is not iterable")
     refuse(f"iterating over this {python_type(given).__name__} is not supported")
 
 
+def _of_choice(given: Choice) -> Items:
+    def length(option: Any) -> Any:
+        if isinstance(option, Items | Generator) and option.stands_for is not range:
+            refuse("which iterator this is depends on a branch or a loop")
+        return number_of(items_of(option).length)
+
+    def item(i: Value, option: Any) -> Any:
+        items = items_of(option)
+        return items.item(items.start + i)
+
+    count = as_index(on_each_option(length, given))
+    is_listed = any(type(option) is tuple for option in given.options)
+    return Items(
+        list, index(0), count, lambda i: on_each_option(partial(item, i), given), [given], is_listed
+    )
+
+
 def unrolled(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, tuple | list) else items_of(given).unrolled()
+    given = collected(given) if isinstance(given := iterable_of(given), Generator) else given
+    is_plain = isinstance(given, tuple | list) and not is_growing(given)
+    return list(fresh(given)) if is_plain else items_of(given).unrolled()
+
+
+def collected(given: Any) -> Any:
+    """`list(given)`."""
+    if isinstance(given := iterable_of(given), tuple | list):
+        return owned(list(fresh(given)))
+    if not isinstance(given, Generator):
+        items = items_of(given)
+        if items.is_listed or is_short(items.length):
+            with unrolling(items):
+                return owned(items.unrolled())
+        given = replace(items, is_spent=False, home=active().scope)
+    made = owned([])
+    fold(given, None, lambda _, item: runs.append(made, item()))
+    return made
+
+
+@contextmanager
+def unrolling(items: Items) -> Iterator[None]:
+    """Inside, fewer items count as short."""
+    trace = current()
+    outer, trace.copies = trace.copies, trace.copies * max(items.length.constant or 1, 1)
+    try:
+        yield
+    finally:
+        trace.copies = outer
 
 
 def loop_or_unroll(items: Items, as_loop: Callable[[], T], as_unrolled: Callable[[], T]) -> T:
     """A loop over the items, unless it turns out that each trip must know which one it is."""
     if items.is_listed:
-        return as_unrolled()
-    trace, location = current(), active().location
-    before = dict(trace.versions), dict(trace.own_lists)
+        with unrolling(items):
+            return as_unrolled()
+    trace, location, length = current(), active().location, items.length
+    before, outer = dict(trace.versions), trace.rather_unrolled
+    if is_short(length) and (trace.most_unrolled or length.constant <= _FEW_TRIPS):
+        trace.rather_unrolled = [*outer, before]
     try:
         return as_loop()
+    except Unroll as signal:
+        if signal.args[0] is not before:
+            raise
     except NeedsConstant as error:
         is_outer = error.value is not None and active().sees(error.value)
-        if is_outer or trace.example(items.length) is None:
+        if is_outer or trace.example(length) is None:
             raise
-    trace.versions, trace.own_lists = before
-    active().location = location
-    return as_unrolled()
+    finally:
+        trace.rather_unrolled = outer
+    trace.versions, active().location = before, location
+    with unrolling(items):
+        return as_unrolled()
 
 
-def fold(items: Items, state: Any, step: Callable[[Any, Value], Any]) -> Any:
-    """`state = step(state, i)` for the position of each item."""
+def fold(
+    given: Any,
+    state: Any,
+    step: Callable[[Any, Callable[[], Any]], Any],
+    until: Callable[[Any], Value] | None = None,
+) -> Any:
+    """`state = step(state, item)`, where calling `item` gives each in turn.
+
+    A generator is stopped once `until(state)` holds. For other things, `step` must see to that.
+    """
+    if isinstance(given := iterable_of(given), Generator):
+        _begin(given)
+        cell = owned([state])
+
+        def consume(item: Any) -> Any:
+            after = step(cell[0], lambda: item)
+            if after is not cell[0]:
+                changing(cell)[0] = after
+            return until is not None and number_of(until(after))
+
+        given.run(consume, until is not None)
+        return cell[0]
+    items = items_of(given)
+
+    def trip(now: Any, i: Value) -> Any:
+        return step(now, functools.cache(partial(items.item, i)))
+
     return loop_or_unroll(
         items,
-        lambda: counted_loop(items.start, items.stop, state, lambda i, now: step(now, i)),
-        lambda: functools.reduce(step, items.positions(), state),
+        lambda: counted_loop(items.start, items.stop, state, lambda i, now: trip(now, i)),
+        lambda: functools.reduce(trip, items.positions(), state),
     )
 
 
@@ -156,7 +306,6 @@ def _from_zero(items: Items) -> tuple[Value, Callable[[Value], Any]]:
     return items.stop - items.start, lambda i: items.item(items.start + i)
 
 
-@implements(enumerate)
 def enumerated(iterable: Any, start: Any = 0) -> Items:
     items, first = items_of(iterable), as_index(start)
     count, item = _from_zero(items)
@@ -187,7 +336,7 @@ def zipped(*iterables: Any, strict: Any = False) -> Items:
 
 @implements(reversed)
 def backwards(sequence: Any) -> Items:
-    if isinstance(sequence, Items) and sequence.stands_for is not range:
+    if isinstance(sequence, Items | Generator) and sequence.stands_for is not range:
         fail(TypeError, f"'{sequence.stands_for.__name__}' object is not reversible")
     items = items_of(sequence)
     count, item = _from_zero(items)

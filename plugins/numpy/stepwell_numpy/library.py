@@ -8,6 +8,8 @@ from stepwell_numpy import (  # noqa: F401
     diagonals,
     differences,
     einsum,
+    fallbacks,
+    flats,
     formulas,
     grids,
     joining,
@@ -19,6 +21,7 @@ from stepwell_numpy import (  # noqa: F401
     reductions,
     repeating,
     scans,
+    standard_library,
     summaries,
     variance,
 )

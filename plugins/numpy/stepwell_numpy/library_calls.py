@@ -48,6 +48,8 @@ class Row:
     samples: Mapping[str, Any] = field(default_factory=dict)
     sees_traced: bool = False
     """Whether `shapes` gets run-time integers as the frontend holds them, not as indices."""
+    is_strict: bool = False
+    """Whether a call that fails on stand-ins is refused at once, and not when it is reached."""
 
     def of(self, function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
         """What builds a call to this function from traced values."""
@@ -63,6 +65,13 @@ def allow(
     """Let compiled code call this function as it is. `Row` describes the other arguments."""
     ALLOWED[function] = Row(shapes, samples or {}).of(function)
     return function
+
+
+def call_for_effect(name: str, function: Callable[..., Any], *args: Any) -> None:
+    """Have a function called at run time, and never while compiling."""
+    builder, operands = _Builder(Row(), function, name), _Operands()
+    fetches = [operands.any(leaf) for leaf in leaves_of(args)]
+    builder.emit(_Site(builder, (args, {}), fetches, None, []), operands, [])
 
 
 def refuse_if_dtype_varies(function: Any) -> None:
@@ -89,6 +98,7 @@ class _Builder:
     def __init__(self, row: Row, function: Callable[..., Any], name: str) -> None:
         self.function, self.name, self.samples = function, name, row.samples
         self.shapes, self.sees_traced = row.shapes, row.sees_traced
+        self.is_strict = row.is_strict
         if row.shapes is None and isinstance(function, np.ufunc) and not function.signature:
             self.sees_traced = True
             self.shapes = lambda *xs: [tuple(common_extents([*map(shape_of, xs)]))] * function.nout
@@ -103,7 +113,9 @@ class _Builder:
         operands = _Operands()
         fetches = [operands.any(leaf) for leaf in leaves_of(call.values)]
         if (probe := stand_ins.probe(self.name, self.function, call, self.samples)) is None:
-            self._emit(_Site(self, call.values, fetches, None, []), operands, [])
+            if self.is_strict:
+                raise self._unknown()
+            self.emit(_Site(self, call.values, fetches, None, []), operands, [])
             fail_with(self._unknown())
         leaves = leaves_of(probe.result)
         shapes = self._shapes(call.values, len(leaves))
@@ -112,7 +124,7 @@ class _Builder:
             for leaf, shape in zip(leaves, shapes, strict=True)
         ]
         site = _Site(self, call.values, fetches, flatten(probe.result, []), results)
-        values = iter(self._emit(site, operands, [each.type for each in results if each.type]))
+        values = iter(self.emit(site, operands, [each.type for each in results if each.type]))
         named: dict[str, Value] = {}
         given = leaves_of(call.values)
         return unflatten(probe.result, (each.traced(values, given, named) for each in results))
@@ -131,7 +143,7 @@ class _Builder:
             refuse(f"{self.name} gives {count} results, and its row has {len(shapes)} shapes")
         return shapes
 
-    def _emit(self, site: _Site, operands: _Operands, types: Sequence[Any]) -> Sequence[Value]:
+    def emit(self, site: _Site, operands: _Operands, types: Sequence[Any]) -> Sequence[Value]:
         callbacks = current().callbacks
         callbacks[name := f"{self.name}#{len(callbacks)}"] = site
         return callback.emit(*operands.values, callback=name, results=tuple(types))

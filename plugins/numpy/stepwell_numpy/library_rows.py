@@ -198,7 +198,6 @@ row(np.geomspace, num=2)(lambda start, stop, num=50, endpoint=True, dtype=None: 
 
 row(np.triu_indices, np.tril_indices, n=2, k=0, m=2)(lambda n, k=0, m=None: [("count",)] * 2)
 row(np.triu_indices_from, np.tril_indices_from, k=0)(lambda arr, k=0: [("count",)] * 2)
-row(np.indices, dimensions=2)(lambda dimensions, dtype=int, sparse=False: None)
 row(np.unravel_index, indices=0, shape=2)(lambda indices, shape, order="C": None)
 row(np.ravel_multi_index, multi_index=0, dims=2)(lambda multi_index, dims, mode="", order="C": None)
 row(np.delete, obj=0)(lambda arr, obj, axis=None: None)

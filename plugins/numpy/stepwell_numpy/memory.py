@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import Value
+from stepwell import Value, active
 from stepwell.builder import Yields
 from stepwell_affine.algebra import delinearize
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
-from stepwell_numpy.trace import attempt, current, fail, refuse
+from stepwell_numpy.trace import Untracked, attempt, current, fail, refuse
 from stepwell_numpy.values import Array, Base, DType, element_type, whole
 from stepwell_tensor import builders
 
@@ -36,16 +36,29 @@ def summed_in(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def version(base: Base) -> Value:
-    trace = current()
+def new_token() -> Base:
+    token, nothing = Base(None, ()), index(0)
+    current().versions[token] = nothing
+    return token
+
+
+def require_fresh(base: Base) -> None:
+    if base.is_stale and base.type is None:
+        cause = "this list or dict, or an item of it, may have been changed under another name"
+        hint = "put a .copy() in the list, and change only a .copy() of what is in it"
+        raise Untracked(cause + ", and that cannot be tracked", active().location, hint)
     if base.is_stale:
-        refuse(
+        cause = (
             "this array may be the same memory as one that was written, depending on a branch or "
-            "a loop, and that cannot be tracked",
-            _UNTRACKED,
+            "a loop, and that cannot be tracked"
         )
-    base.last_read = next(trace.clock)
-    return trace.versions[base]
+        raise Untracked(cause, active().location, _UNTRACKED)
+
+
+def version(base: Base) -> Value:
+    require_fresh(base)
+    base.last_read = next(current().clock)
+    return current().versions[base]
 
 
 def place(array: Array, point: Point) -> list[Value]:
@@ -105,7 +118,7 @@ def store(array: Array, element: Reader) -> None:
     if not array.writeable:
         trace.relies_on_read_only = True
         fail(ValueError, "assignment destination is read-only")
-    _invalidate_links(base)
+    invalidate_links(base)
     axes = stored_axes(array.extents, memory_order([array]))
     grid = [array.extents[axis] for axis in axes]
 
@@ -139,14 +152,20 @@ def copy_or_view(array: Array, order: Sequence[int] | None = None) -> Array:
 
 def linked(copy: Array, array: Array) -> Array:
     """A copy that stands for a view of the array. After a write to one, the other is refused."""
-    now = next(current().clock)
     copy.base.is_copy = True
-    for other in [array.base, *array.base.links]:
-        copy.base.links[other] = other.links[copy.base] = now
+    link(copy.base, array.base)
     return copy
 
 
-def _invalidate_links(base: Base) -> None:
+def link(base: Base, to: Base) -> None:
+    """Note that a base may be another, or any that the other may be."""
+    now = next(current().clock)
+    for other in [to, *to.links]:
+        if other is not base:
+            base.links[other] = other.links[base] = now
+
+
+def invalidate_links(base: Base) -> None:
     """A base that may be the same memory holds the old values, so it must never be read again.
 
     The caller's memory is written in place, so there it must not have been read before either.
@@ -154,12 +173,12 @@ def _invalidate_links(base: Base) -> None:
     for other, since in base.links.items():
         is_in_use = base.origins & other.origins and other.last_read > since
         if is_in_use or (other.origins and base.is_copy):
-            refuse(
+            cause = (
                 "this array may be an argument that is also used by another name, depending on a "
-                "branch or a loop, and a write to it cannot be tracked",
-                _UNTRACKED,
+                "branch or a loop, and a write to it cannot be tracked"
             )
-        other.is_stale = True
+            raise Untracked(cause, active().location, _UNTRACKED)
+        other.is_stale |= other.type is not None or other in current().versions
 
 
 def size_hint(number: Form) -> int:

@@ -9,39 +9,41 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import Value, active
+from stepwell import Value
 from stepwell_numpy import (
     complex_parts,
     indexing,
+    lists,
     products,
     python_complex,
     python_numbers,
     scatters,
     selections,
+    texts,
     ufuncs,
 )
 from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.constants import computed, overrides
+from stepwell_numpy.containers import changing
 from stepwell_numpy.control import either, on_each_option, over_options
-from stepwell_numpy.iteration import unrolled
-from stepwell_numpy.operands import as_array
+from stepwell_numpy.flats import Flat
+from stepwell_numpy.iteration import length_of, unrolled
+from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.scalars import (
-    as_index,
-    as_scalar,
     constant_int,
-    element_of,
     is_integer,
     number_of,
     truth,
 )
 from stepwell_numpy.table import SUBSCRIPTS
-from stepwell_numpy.trace import NeedsConstant, attempt, current, fail, refuse
+from stepwell_numpy.trace import attempt, current, fail, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,
     Scalar,
     Symbolic,
     is_constant,
+    is_growing,
     is_number,
     python_type,
 )
@@ -77,16 +79,26 @@ UNARY: dict[Action, np.ufunc] = {
     operator.invert: np.invert,
     operator.abs: np.absolute,
 }
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _SHORT_POWERS: dict[Any, np.ufunc] = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 """What `**` calls for these exponents. It shows for float16 and complex arrays."""
 
 
 def binary(action: Action, a: Any, b: Any, in_place: bool = False) -> Any:
-    return over_options(partial(_binary, action, in_place), a, b)
+    def on(x: Any, y: Any) -> Any:
+        return _binary(action, in_place, x, y)
+
+    return on_each_option(lambda x: on_each_option(partial(on, x), b), a)
 
 
 def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
     is_equality = action in (operator.eq, operator.ne)
+    if found := _special_method(action, in_place, a, b):
+        return _implemented(special(*found))
+    if (python_type(a) is str or python_type(b) is str) and not is_constant((a, b)):
+        is_text = isinstance(a, texts.Text) or isinstance(b, texts.Text)
+        if is_text or (action is operator.mod and type(a) is str):
+            return texts.binary(action, a, b)
     if (a is None or b is None) and not is_equality and not is_constant((a, b)):
         fail(TypeError, "unsupported operand type: 'NoneType'")
     if isinstance(a, Array) or isinstance(b, Array):
@@ -110,7 +122,31 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
     return _on_arrays(action, a, b, None)
 
 
+def _special_method(action: Action, in_place: bool, a: Any, b: Any) -> tuple[Any, str, Any] | None:
+    if isinstance(a, Array | Scalar) and isinstance(b, Array | Scalar):
+        return None
+    name = action.__name__.rstrip("_")
+    tries = [(a, f"__i{name}__", b)] * in_place + [(a, f"__{name}__", b)]
+    if not (isinstance(a, Array) or issubclass(python_type(a), np.generic)):
+        mirrored = (b, f"__{_MIRRORED.get(name, 'r' + name)}__", a)
+        is_subclass = python_type(b) is not python_type(a) and issubclass(
+            python_type(b), python_type(a)
+        )
+        tries = [] if is_subclass else [*tries, mirrored]
+    return next((each for each in tries if has_special(*each[:2])), None)
+
+
+def _implemented(result: Any) -> Any:
+    if any(each is NotImplemented for each in getattr(result, "options", [result])):
+        refuse("an operator that returns NotImplemented is not supported")
+    return result
+
+
 def _on_arrays(action: Action, a: Any, b: Any, out: Array | None) -> Any:
+    return over_options(partial(_on_operands, action, out), *lists.as_arrays((a, b)))
+
+
+def _on_operands(action: Action, out: Array | None, a: Any, b: Any) -> Any:
     if action is operator.matmul:
         if not (isinstance(a, Array) or isinstance(b, Array)):
             fail(TypeError, "unsupported operand type(s) for @")
@@ -129,24 +165,46 @@ def _on_arrays(action: Action, a: Any, b: Any, out: Array | None) -> Any:
 
 
 def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
-    if action is operator.mul and (is_integer(a) or is_integer(b)):
-        a, b = (constant_int(x, "the length of a list") if is_integer(x) else x for x in (a, b))
-    elif action in (operator.eq, operator.ne) and type(a) is type(b) and not is_constant((a, b)):
-        same = ~any_pair(False, zip(a, b, strict=True)) if len(a) == len(b) else truth(False)
-        return number_of(same if action is operator.eq else ~same)
-    elif any(issubclass(python_type(x), np.generic) for x in (a, b)):
-        return _on_arrays(action, a, b, None)
-    elif action is not operator.add:
-        if not is_constant((a, b)):
-            refuse("this operator is not supported on a list or a tuple of run-time values")
-        return computed(action, a, b)
-    elif in_place and isinstance(a, list):
-        b = unrolled(b)
-    result = attempt(action, a, b)
-    if in_place and isinstance(a, list):
-        changing(a)[:] = result
+    if in_place and type(a) is list and action is operator.add:
+        lists.extend(a, b)
         return a
-    return owned(result)
+    if action is operator.mul and (is_integer(a) or is_integer(b)):
+        items, times = (b, a) if is_integer(a) else (a, b)
+        if not isinstance(items, list):
+            return attempt(action, items, constant_int(times, "the length of a tuple"))
+        if not in_place or items is b:
+            return lists.repeated(items, times)
+        lists.set_item(a, slice(None), lists.repeated(items, times))
+        return a
+    if any(issubclass(python_type(x), np.generic) for x in (a, b)):
+        return _on_arrays(action, a, b, None)
+    if action is operator.add:
+        return lists.joined(a, b) if type(a) is type(b) is list else attempt(action, a, b)
+    if is_constant((a, b)):
+        return computed(action, a, b)
+    are_alike = (isinstance(a, tuple) and isinstance(b, tuple)) or type(a) is type(b)
+    if action not in COMPARISONS or not are_alike:
+        if action in (operator.eq, operator.ne) and (a is None or b is None):
+            return action is operator.ne
+        refuse("this operator is not supported on a list or a tuple of run-time values")
+    if is_growing(a) or is_growing(b):
+        if a == [] or b == []:
+            return binary(action, *(number_of(length_of(x)) for x in (a, b)))
+        a, b = unrolled(a), unrolled(b)
+    if action not in (operator.eq, operator.ne):
+        return _ordered(action, a, b)
+    same = ~any_pair(False, zip(a, b, strict=True)) if len(a) == len(b) else truth(False)
+    return number_of(same if action is operator.eq else ~same)
+
+
+def _ordered(action: Action, a: Any, b: Any) -> Any:
+    """The first items that differ decide."""
+    if not (a and b):
+        return action(len(a), len(b))
+    differ = any_pair(False, [(a[0], b[0])])
+    return either(
+        differ, partial(binary, action, a[0], b[0]), lambda: _ordered(action, a[1:], b[1:])
+    )
 
 
 def any_pair(is_equal: bool, pairs: Iterable[tuple[Any, Any]]) -> Value:
@@ -164,6 +222,8 @@ def any_pair(is_equal: bool, pairs: Iterable[tuple[Any, Any]]) -> Value:
 
 def unary(action: Action, given: Any) -> Any:
     def apply(x: Any) -> Any:
+        if has_special(x, name := f"__{action.__name__}__"):
+            return special(x, name)
         if not isinstance(x, Symbolic):
             return computed(action, x)
         if python_type(x) is complex:
@@ -181,89 +241,85 @@ def condition(given: Any) -> Any:
 
 
 def _condition(given: Any) -> Any:
-    if isinstance(given, Symbolic):
+    for name in ("__bool__", "__len__"):
+        if has_special(given, name):
+            return condition(special(given, name))
+    if isinstance(given, texts.Text):
+        refuse("the truth of text that shows run-time values is not supported")
+    if isinstance(given, Symbolic) or is_growing(given):
         return number_of(truth(given))
     is_guarded = isinstance(given, tuple | list | dict)
     has_own_rule = not is_guarded and overrides(given, "__bool__", "__len__")
     return computed(bool, given) if has_own_rule else bool(given)
 
 
-def owned(container: Any) -> Any:
-    """Note that the function itself made this list or dict here, so that it may change it."""
-    if isinstance(container, list | dict):
-        current().own_lists[id(container)] = container, active().scope
-    return container
-
-
-def changing(container: Any) -> Any:
-    """A list or a dict that is about to change, which can happen only at compile time."""
-    _, scope = current().own_lists.get(id(container), (None, None))
-    name = type(container).__name__
-    if scope is None:
-        cause = f"a {name} cannot change if it was passed in, captured or chosen at run time"
-        raise NeedsConstant(cause, active().location, "make a new one instead")
-    if scope is not active().scope:
-        cause = f"a {name} cannot change under a branch or a loop that depends on run-time values"
-        raise NeedsConstant(cause, active().location, "store into an array instead")
-    return container
-
-
-def _constant_key(container: Any, key: Any) -> Any:
-    if isinstance(key, slice):
-        ends = (key.start, key.stop, key.step)
-        return slice(*(_constant_key(container, end) for end in ends))
-    purpose = f"an index into a {python_type(container).__name__}"
-    return constant_int(key, purpose) if isinstance(key, Symbolic) else key
+def dict_key(key: Any) -> Any:
+    """The constant that a key stands for."""
+    if type(key) is tuple:
+        return tuple(map(dict_key, key))
+    if isinstance(key, texts.Text):
+        return computed(key.label, *map(dict_key, key.parts))
+    if isinstance(key, Scalar):
+        return key.kind(current().constant(key.value, "a key of a dict"))
+    if isinstance(key, Symbolic):
+        refuse("the keys of a dict must be known when the function is compiled")
+    attempt(hash, key)
+    return key
 
 
 def get_item(container: Any, key: Any) -> Any:
-    if isinstance(container, tuple | list | dict):  # its items keep their own choices
-        return over_options(partial(_get_item, container), key)
-    return over_options(_get_item, container, key)
+    return on_each_option(lambda x: over_options(partial(_get_item, x), key), container)
 
 
 def _get_item(container: Any, key: Any) -> Any:
     if isinstance(container, Array):
-        return (selections if selections.is_advanced(key) else indexing).get_item(container, key)
+        return over_options(partial(_read_array, container), lists.as_arrays(key, if_empty=np.intp))
+    if isinstance(container, Flat):
+        return _get_item(container.for_reading(key), key)
     if type(container) in SUBSCRIPTS:
-        return over_options(SUBSCRIPTS[type(container)], key)
+        return over_options(SUBSCRIPTS[type(container)], lists.as_arrays(key))
+    if has_special(container, "__getitem__"):
+        return special(container, "__getitem__", key)
     if container is None or python_type(container) in PYTHON_NUMBERS:
         fail(TypeError, f"'{python_type(container).__name__}' object is not subscriptable")
-    if isinstance(container, tuple | list) and _is_table(container, key):
-        return _look_up(container, key)
-    if not isinstance(container, tuple | list | dict | str | bytes | range | type(np.s_)):
-        refuse(f"indexing this {python_type(container).__name__} is not supported")
+    if isinstance(container, tuple | list):
+        return lists.get_item(container, key)
+    if isinstance(container, dict):
+        return attempt(operator.getitem, container, dict_key(key))
     if container is np.s_:
         return key
-    found = attempt(operator.getitem, container, _constant_key(container, key))
-    return owned(found) if isinstance(key, slice) else found
+    if not isinstance(container, str | bytes | range):
+        refuse(f"indexing this {python_type(container).__name__} is not supported")
+    return attempt(operator.getitem, container, lists.constant_key(container, key))
 
 
-def _is_table(items: Any, key: Any) -> bool:
-    kinds = {python_type(item) for item in items}
-    is_numeric = all(isinstance(item, Scalar) or is_number(item) for item in items)
-    return isinstance(key, Symbolic) and is_integer(key) and is_numeric and len(kinds) == 1
+def _read_array(array: Array, key: Any) -> Any:
+    return (selections if selections.is_advanced(key) else indexing).get_item(array, key)
 
 
-def _look_up(items: Any, key: Any) -> Any:
-    """A number in a list of numbers of one type, at a run-time index."""
-    at = number_of(indexing.position(key, as_index(len(items)), type(items).__name__))
-    found = indexing.get_item(as_array(items), at)
-    kind = python_type(items[0])
-    return as_scalar(Scalar(kind, as_index(found) if kind is int else element_of(found)), fold=True)
+def _write_array(array: Array, key: Any, value: Any) -> None:
+    (scatters if selections.is_advanced(key) else complex_parts).set_item(array, key, value)
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, list | dict):
-        value = unrolled(value) if isinstance(key, slice) else value
-        attempt(operator.setitem, changing(container), _constant_key(container, key), value)
-    else:
+    if isinstance(container, Array):
         over_options(_set_item, container, key, value)
+    else:  # an item keeps its own choices
+        on_each_option(lambda x: over_options(lambda at: _set_item(x, at, value), key), container)
 
 
 def _set_item(container: Any, key: Any, value: Any) -> None:
     if isinstance(container, Array):
-        (scatters if selections.is_advanced(key) else complex_parts).set_item(container, key, value)
+        given = lists.as_arrays(key, if_empty=np.intp), lists.as_arrays(value)
+        over_options(partial(_write_array, container), *given)
+    elif isinstance(container, Flat):
+        container.write(key, value, set_item)
+    elif isinstance(container, list):
+        lists.set_item(container, key, value)
+    elif isinstance(container, dict):
+        changing(container)[dict_key(key)] = value
+    elif has_special(container, "__setitem__"):
+        special(container, "__setitem__", key, value)
     elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
         fail(
             TypeError,
@@ -271,3 +327,14 @@ def _set_item(container: Any, key: Any, value: Any) -> None:
         )
     else:
         refuse(f"assigning to an item of this {python_type(container).__name__} is not supported")
+
+
+def delete_item(container: Any, key: Any) -> None:
+    if isinstance(container, dict):
+        attempt(changing(container).__delitem__, dict_key(key))
+    elif not isinstance(container, list):
+        refuse(f"deleting an item of this {python_type(container).__name__} is not supported")
+    elif isinstance(key, slice):
+        attempt(lists.as_static(container).__delitem__, lists.constant_key(container, key))
+    else:
+        lists.pop(container, key)

@@ -12,16 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from stepwell import BOOL, Value
+from stepwell import BOOL, Value, active
 from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import F64, STORED
 from stepwell_numpy import creation, operators, ufuncs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
-from stepwell_numpy.iteration import Items, fold, items_of, unrolled
+from stepwell_numpy.iteration import (
+    Generator,
+    Items,
+    collected,
+    fold,
+    items_of,
+    iterable_of,
+    length_of,
+    unrolled,
+)
 from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.library_calls import Row
+from stepwell_numpy.lists import as_arrays
+from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.operands import as_array, is_listed
+from stepwell_numpy.prelude import NOTHING, extreme
 from stepwell_numpy.python_numbers import as_float, float_power
 from stepwell_numpy.scalars import (
     as_element,
@@ -33,17 +46,22 @@ from stepwell_numpy.scalars import (
     to_int_checked,
     truth,
 )
-from stepwell_numpy.table import call_checked, implements
+from stepwell_numpy.table import call_checked, implements, traced
 from stepwell_numpy.trace import attempt, ensure, fail, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, Scalar, Symbolic, is_constant, python_type
 
 implements(slice)(lambda *args: attempt(slice, *args))
 implements(bool)(lambda x=False: operators.condition(x))
 implements(abs)(partial(operators.unary, operator.abs))
-implements(pow)(lambda base, exp: operators.binary(operator.pow, base, exp))
+implements(pow)(
+    lambda base, exp, mod=None: (
+        operators.binary(operator.pow, base, exp)
+        if mod is None
+        else Row().of(pow, "pow")(base, exp, mod)
+    )
+)
 implements(tuple)(lambda items=(): tuple(unrolled(items)))
-implements(list)(lambda items=(): operators.owned(unrolled(items)))
-implements(dict)(lambda **items: operators.owned(items))
+implements(list)(lambda items=(): collected(items))
 implements(type)(lambda x: python_type(x))
 implements(isinstance)(lambda x, kinds: attempt(issubclass, python_type(x), kinds))
 implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and np.isscalar(x)))
@@ -52,10 +70,11 @@ implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and n
 def folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     """Register a function of numbers, which runs as it is on constants."""
 
-    def call(*args: Any) -> Any:
-        if is_constant(args):
-            return computed(function, *args)
-        return call_checked(function.__name__, build, args, {})
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if is_constant((args, kwargs)):
+            return computed(function, *args, **kwargs)
+        checked = partial(call_checked, function.__name__, build)
+        return over_options(checked, *as_arrays((args, kwargs)))
 
     implements(function)(call)
 
@@ -108,11 +127,19 @@ def length(given: Any) -> Any:
         return number_of(given.extents[0])
     if isinstance(given, Items) and given.stands_for is range:
         return number_of(given.length)
+    if has_special(given, "__len__"):
+        return special(given, "__len__")
+    if (
+        isinstance(given, Symbolic)
+        and hasattr(python_type(given), "__len__")
+        and not isinstance(given, Array)
+    ):
+        refuse(f"len() of this {python_type(given).__name__} is not supported")
     if isinstance(given, Symbolic):
         fail(TypeError, "len() of an object that has no length")
     if not isinstance(given, tuple | list | dict | str | bytes | range):
         refuse(f"len() of a {type(given).__name__} is not supported")
-    return len(given)
+    return number_of(length_of(given))
 
 
 @implements(divmod)
@@ -121,8 +148,7 @@ def quotient_and_remainder(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _combined(action: Callable[..., Any], iterable: Any, start: Any) -> Any:
-    items = items_of(iterable)
-    return fold(items, start, lambda total, i: operators.binary(action, total, items.item(i)))
+    return fold(iterable, start, lambda total, item: operators.binary(action, total, item()))
 
 
 def _compensated_step(total: Any, lost: Any, item: Any) -> tuple[Any, Any]:
@@ -148,33 +174,36 @@ def add_up(iterable: Any, start: Any = 0) -> Any:
     """From version 3.12, Python makes up for rounding as long as it adds its own floats."""
     if sys.version_info < (3, 12):
         return _combined(operator.add, iterable, start)
-    items = items_of(iterable)
 
-    def step(state: Any, i: Value) -> Any:
-        return over_options(_compensated_step, *state, items.item(i))
+    def step(state: Any, item: Any) -> Any:
+        return over_options(_compensated_step, *state, item())
 
-    return over_options(_with_lost, *fold(items, (start, 0.0), step))
+    return over_options(_with_lost, *fold(iterable, (start, 0.0), step))
 
 
 implements(math.prod)(lambda iterable, *, start=1: _combined(operator.mul, iterable, start))
 
 
-def _extreme(beats: Callable[..., Any], *args: Any) -> Any:
+def _extreme(beats: Callable[..., Any], *args: Any, key: Any = None, default: Any = NOTHING) -> Any:
     """A later item wins only if it compares as better, which is Python's rule for NaN."""
 
     def better(best: Any, x: Any) -> Any:
         if python_type(best) is python_type(x) is int and not is_constant((best, x)):
-            extreme = algebra.minimum if beats is operator.lt else algebra.maximum
-            return number_of(extreme(as_index(best), as_index(x)))
+            pick = algebra.minimum if beats is operator.lt else algebra.maximum
+            return number_of(pick(as_index(best), as_index(x)))
         wins = operators.condition(operators.binary(beats, x, best))
         return either(truth(wins), lambda: x, lambda: best)
 
     ensure(bool(args), TypeError, "expected at least 1 argument, got 0")
-    items = items_of(args[0] if len(args) == 1 else args)
+    ensure(len(args) == 1 or default is NOTHING, TypeError, "a default needs a single iterable")
+    given = iterable_of(args[0]) if len(args) == 1 else args
+    if key is not None or default is not NOTHING or isinstance(given, Generator):
+        return traced(extreme)(beats, given, key, default)
+    items = items_of(given)
     ensure(items.stop > items.start, ValueError, "the sequence is empty")
     first = items.item(items.start)
-    rest = replace(items, start=items.start + 1)
-    return fold(rest, first, lambda best, i: over_options(better, best, items.item(i)))
+    rest = replace(items, start=items.start + 1, is_spent=False, home=active().scope)
+    return fold(rest, first, lambda best, item: over_options(better, best, item()))
 
 
 implements(min)(partial(_extreme, operator.lt))
@@ -183,13 +212,14 @@ implements(max)(partial(_extreme, operator.gt))
 
 def _finds(wanted: bool, iterable: Any) -> Any:
     """`wanted` as soon as an item has that truth. Later items are not computed."""
-    items = items_of(iterable)
 
-    def step(answer: Any, i: Value) -> Any:
-        is_settled = truth(answer) if wanted else ~truth(answer)
-        return either(is_settled, lambda: wanted, lambda: operators.condition(items.item(i)))
+    def is_settled(answer: Any) -> Value:
+        return truth(answer) if wanted else ~truth(answer)
 
-    return fold(items, not wanted, step)
+    def step(answer: Any, item: Any) -> Any:
+        return either(is_settled(answer), lambda: wanted, lambda: operators.condition(item()))
+
+    return fold(iterable, not wanted, step, is_settled)
 
 
 implements(any)(partial(_finds, True))
@@ -209,7 +239,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _rounded(arith.rint, number)
     if python_type(number) in PYTHON_NUMBERS:
-        refuse("round() of a run-time Python number to digits is not supported", "use np.round")
+        return Row().of(round, "round")(number, ndigits)
     return ufuncs.round_to(number, ndigits)
 
 
@@ -221,7 +251,7 @@ for _name in ("floor", "ceil", "trunc"):
 def _on_floats(ufunc: np.ufunc, overflow: type[Exception] | None, *args: Any) -> Any:
     """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
     if len(args) != ufunc.nin:
-        refuse(f"math.{ufunc.__name__} is supported only with {ufunc.nin} arguments")
+        return Row().of(getattr(math, ufunc.__name__))(*args)
     operands = [as_float(single(arg)) for arg in args]
     result = KERNELS[ufunc](*operands)
     if result.type is F64 and overflow is not None:
@@ -251,5 +281,9 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     )
 
 
+_CALLED = """comb dist erf erfc factorial frexp fsum gamma isclose isqrt lcm ldexp lgamma modf
+    nextafter perm remainder ulp"""
+for _name in _CALLED.split():
+    folding(getattr(math, _name), Row().of(getattr(math, _name)))
 folding(math.log, _logarithm)
 folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))

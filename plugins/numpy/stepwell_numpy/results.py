@@ -22,28 +22,39 @@ from stepwell_affine.algebra import choose, product
 from stepwell_affine.axioms import Index, index
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
+from stepwell_numpy.containers import fresh
 from stepwell_numpy.inputs import Inputs
 from stepwell_numpy.nesting import is_nest, rebuilt
-from stepwell_numpy.templates import parts_of
+from stepwell_numpy.objects import rebuilt_object
+from stepwell_numpy.outside import Outside, Updates, find
+from stepwell_numpy.prelude import Deque
+from stepwell_numpy.texts import Text
 from stepwell_numpy.trace import refuse
+from stepwell_numpy.unpacking import unpacker
 from stepwell_numpy.values import (
     NO_INPUT,
     Array,
     Base,
     Choice,
+    Compound,
+    Instance,
     Scalar,
     Symbolic,
     is_constant,
+    is_growing,
+    parts_of,
     python_type,
 )
 
 
 class Call(NamedTuple):
-    """One call, as a finisher sees it. `made` holds the arrays that several results are or view."""
+    """One call, as a finisher sees it. `made` holds what several results are or view."""
 
     leaves: Sequence[Any]
     arguments: Sequence[Any]
     made: dict[Any, Any]
+    given: Any
+    """The arguments and the keywords."""
 
 
 Finisher = Callable[[Any, Call], Any]
@@ -65,6 +76,15 @@ def _arrays(value: Any) -> Iterator[Array]:
         yield value
     for part in parts_of(value):
         yield from _arrays(part)
+
+
+def _then(export: Export, last: Callable[[Any, Call], Any]) -> Export:
+    return Export(export.result, lambda given, call: last(_finished(export, given, call), call))
+
+
+def _once(key: int, export: Export) -> Export:
+    """One object, wherever it is among the results."""
+    return _then(export, lambda made, call: call.made.setdefault(key, made))
 
 
 def _separate_bases(value: Any) -> set[Base]:
@@ -94,12 +114,24 @@ def _may_be_new(base: Base) -> bool:
 class Exporter:
     """`values` collects the results of the function in the IR."""
 
-    def __init__(self, inputs: Inputs, is_direct: bool) -> None:
-        self.inputs, self.is_direct = inputs, is_direct
+    def __init__(self, inputs: Inputs, outside: Outside, is_direct: bool) -> None:
+        self.inputs, self.outside, self.is_direct = inputs, outside, is_direct
         self.values: list[Value] = []
         self.shared: dict[Base, Result] = {}
+        self.kept: list[Any] = []  # so that no id is used twice
 
-    def export(self, value: Any) -> Export:
+    def export(self, value: Any, updates: Updates, changes: tuple[Any, ...]) -> Export:
+        """`changes` are the values for the `updates`."""
+        if not changes:
+            return self._all(value)
+
+        def write_back(made: Any, call: Call) -> Any:
+            updates.apply(made[1], call.given)
+            return made[0]
+
+        return _then(self._all((value, changes)), write_back)
+
+    def _all(self, value: Any) -> Export:
         _separate_bases(value)
         self.uses = Counter(array.base for array in _arrays(value))
         inner = self._any(value)
@@ -124,11 +156,35 @@ class Exporter:
             return self._array(value)
         if isinstance(value, Choice):
             return self._either(value.tag, [self._any(option) for option in value.options])
+        if (home := self.outside.home_of(value)) is not None:
+            return Export(FixedResult(None), lambda given, call: find(home, call.given))
+        if is_growing(fresh(value)):
+            parts, unpack = unpacker(value[0])
+            self.uses.update(array.base for array in _arrays(parts))
+            self.kept.append(parts)
+            return _once(id(value), _then(self._any(parts), lambda made, call: unpack(made)))
+        if isinstance(value, Compound):
+            return self._compound(value)
         is_traced_slice = isinstance(value, slice) and not is_constant(value)
         if isinstance(value, Symbolic | MappingView) or is_traced_slice:
             refuse(f"returning this {python_type(value).__name__} is not supported")
         if not is_nest(value):
             return Export(FixedResult(value))
+        return (
+            self._nest(value) if isinstance(value, tuple) else _once(id(value), self._nest(value))
+        )
+
+    def _compound(self, value: Compound) -> Export:
+        label, parts = value.label, self._any(value.parts)
+        if isinstance(value, Text):
+            return _then(parts, lambda made, call: label(*made))
+        if not isinstance(value, Instance) or label is Deque:
+            refuse(f"returning this {python_type(value).__name__} is not supported")
+        return _once(
+            -id(value.attributes), _then(parts, lambda made, call: rebuilt_object(label, *made))
+        )
+
+    def _nest(self, value: Any) -> Export:
         parts = [self._any(part) for part in parts_of(value)]
         results = tuple(part.result for part in parts)
         if type(value) is tuple and not any(part.finish for part in parts):

@@ -24,6 +24,7 @@ from stepwell_numpy.values import (
     DType,
     Scalar,
     Symbolic,
+    is_growing,
     is_number,
     python_type,
 )
@@ -128,6 +129,8 @@ def truth(given: Any) -> Value:
         return given.value.ne(0)
     if isinstance(given, Scalar | Array):
         return convert(element_of(given), BOOL)
+    if is_growing(given):
+        return truth(given[0])
     if isinstance(given, Symbolic):
         return truth(given.truth())
     return arith.constant(attempt(bool, given), BOOL)

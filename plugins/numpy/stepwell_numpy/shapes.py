@@ -20,6 +20,7 @@ from stepwell_numpy.operands import (
     as_array,
     axes_of,
     axis_of,
+    common_extents,
     dtype_of,
     is_listed,
     is_nominal_axis,
@@ -97,6 +98,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     return permuted(array, [{first: second, second: first}.get(n, n) for n in range(array.ndim)])
 
 
+@implements(np.matrix_transpose)
 def _matrix_transpose(a: Array) -> Array:
     ensure(a.ndim >= 2, ValueError, "matrix transpose with ndim < 2 is undefined")
     return swapaxes(a, -1, -2)
@@ -166,6 +168,17 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     return replace(stretched(as_array(array), new_extents(shape)), writeable=False)
 
 
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    """Those that are stretched are read-only here. NumPy warns of a write to one."""
+    arrays = [as_array(each) for each in args]
+    extents = common_extents([array.extents for array in arrays])
+    return tuple(
+        x if list(x.extents) == extents else replace(stretched(x, extents), writeable=False)
+        for x in arrays
+    )
+
+
 def _runs(array: Array) -> list[tuple[Form, Form]] | None:
     """The size and stride of each run of axes that walks memory as one. None if that is open."""
     trace = current()
@@ -227,10 +240,18 @@ def _is_negative(extent: Value) -> Value:
     return extent < 0 if known is None else boolean(known)
 
 
+def _is_fortran(order: Any) -> bool:
+    if order not in ("C", "F", None):
+        refuse(f"order={order!r} is not supported here", 'use "C" or "F"')
+    return bool(order == "F")
+
+
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any) -> Any:
+def reshape(a: Any, /, shape: Any, order: Any = "C") -> Any:
     array = as_array(a)
     extents = _given_extents(shape)
+    if _is_fortran(order):
+        return transpose(reshape(transpose(a), [*map(number_of, extents[::-1])]))
     for extent in extents:
         current().specialize_on(extent)  # else each access may divide by it
     message = "cannot reshape an array into another size"
@@ -250,20 +271,20 @@ def reshape(a: Any, /, shape: Any) -> Any:
 
 
 @implements(method="reshape")
-def reshape_method(a: Any, *shape: Any) -> Any:
+def reshape_method(a: Any, *shape: Any, order: Any = "C") -> Any:
     ensure(len(shape) > 0, TypeError, "reshape() takes exactly 1 argument (0 given)")
-    return reshape(a, shape[0] if len(shape) == 1 else shape)
+    return reshape(a, shape[0] if len(shape) == 1 else shape, order)
 
 
 @implements(np.ravel, method="ravel")
-def ravel(a: Any) -> Array:
-    array = as_array(a)
+def ravel(a: Any, order: Any = "C") -> Array:
+    array = transpose(as_array(a)) if _is_fortran(order) else as_array(a)
     return reshaped(array, [array.count], is_dense=True)
 
 
 @implements(method="flatten")
-def flatten(a: Any) -> Array:
-    array = as_array(a)
+def flatten(a: Any, order: Any = "C") -> Array:
+    array = transpose(as_array(a)) if _is_fortran(order) else as_array(a)
     return ravel(memory.create(array.extents, memory.reader(array)))
 
 
@@ -285,6 +306,7 @@ ATTRIBUTES.update(
     ndim=implements(np.ndim)(lambda a: as_array(a).ndim),
     dtype=dtype_of,
     itemsize=lambda a: dtype_of(a).itemsize,
+    nbytes=lambda a: number_of(as_array(a).count * dtype_of(a).itemsize),
     T=lambda a: transpose(a) if isinstance(a, Array) else a,
     mT=_matrix_transpose,
 )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from stepwell_numpy.complex_support import require_support
-from stepwell_numpy.trace import refuse
+from stepwell_numpy.trace import current, refuse
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,6 +17,17 @@ METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[[Any], Any]] = {}
 SUBSCRIPTS: dict[type, Callable[[Any], Any]] = {}
 """What subscripting an object of one of these types gives for a key."""
+CONTAINER_METHODS: dict[tuple[type, str], Callable[..., Any]] = {}
+
+
+def traced(helper: Any) -> Callable[..., Any]:
+    """What stands for a function by tracing this Python function or class."""
+
+    def build(*args: Any, **kwargs: Any) -> Any:
+        return current().call(helper, args, kwargs)
+
+    build.__wrapped__, build.takes_complex = helper, True  # type: ignore[attr-defined]
+    return build
 
 
 def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
@@ -37,6 +48,10 @@ def call_checked(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -
     """Call what stands for a function. Arguments that it does not list are refused."""
     if not getattr(build, "takes_complex", False):
         require_support(name, args, kwargs)
+    return call_if_taken(name, build, args, kwargs)
+
+
+def call_if_taken(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     try:
         _signature(build).bind(*args, **kwargs)
     except TypeError as error:

@@ -19,20 +19,25 @@ from stepwell_affine.axioms import index, within
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, form
 from stepwell_numpy import memory
+from stepwell_numpy.containers import fresh, original, owned, record_of
 from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.scalars import as_scalar, within_64_bits
-from stepwell_numpy.trace import current, refuse
+from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, current
 from stepwell_numpy.values import (
     IRRELEVANT,
     NO_INPUT,
     Array,
     Base,
     Choice,
+    Compound,
     Layout,
+    Run,
     Scalar,
     Source,
     Symbolic,
+    is_growing,
     is_number,
+    parts_of,
     python_type,
     whole,
 )
@@ -40,15 +45,21 @@ from stepwell_tensor import builders
 from stepwell_tensor.axioms import TensorType, empty
 
 Parts = Iterator[Value]
+Made = list[tuple[Base, "Template"]]
+_ANY_LIST = "list"
 
 
 class Template(ABC):
+    def bases(self) -> frozenset[Base] | None:
+        """If it makes a base or a token, those that the new one may be."""
+        return getattr(self, "sources", None)
+
     @abstractmethod
     def take_apart(self, value: Any) -> list[Value]:
         """The value's parts. For `IRRELEVANT`, any parts of the right types."""
 
     @abstractmethod
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+    def assemble(self, parts: Parts, made: Made) -> Any:
         """A value of these parts. Bases that it makes are added to `made`."""
 
     def walk(self) -> Iterator[Template]:
@@ -64,7 +75,7 @@ class Fixed(Template):
     def take_apart(self, value: Any) -> list[Value]:
         return []
 
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+    def assemble(self, parts: Parts, made: Made) -> Any:
         return self.value
 
     def __eq__(self, other: object) -> bool:
@@ -78,30 +89,52 @@ class ScalarSlot(Template):
     def take_apart(self, value: Any) -> list[Value]:
         return [as_scalar(self.kind(0) if value is IRRELEVANT else value).value]
 
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+    def assemble(self, parts: Parts, made: Made) -> Any:
         return as_scalar(Scalar(self.kind, next(parts)), fold=True)
 
 
 @dataclass(frozen=True)
 class Items(Template):
-    """`kind` is the type of a tuple, a list or a dict, and its keys."""
+    """`kind` is the type of a tuple, a list, a dict or a `Compound`, and its keys or its label."""
 
-    kind: tuple[Any, Sequence[Any]]
+    kind: tuple[Any, ...]
     items: tuple[Template, ...]
 
     def take_apart(self, value: Any) -> list[Value]:
-        current().own_lists.pop(id(value), None)  # a change to it would miss the merged one
         given = [value] * len(self.items) if value is IRRELEVANT else parts_of(value)
         return [
             part for t, item in zip(self.items, given, strict=True) for part in t.take_apart(item)
         ]
 
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
-        container, keys = self.kind
+    def assemble(self, parts: Parts, made: Made) -> Any:
+        container, keys, *_ = self.kind
         items = [item.assemble(parts, made) for item in self.items]
         if container is dict:
             return dict(zip(keys, items, strict=True))
+        if issubclass(container, Compound):
+            return container(keys, tuple(items))
         return getattr(container, "_make", container)(items)
+
+
+@dataclass(frozen=True)
+class Container(Template):
+    """A list or a dict that is one of several. It may change, if all of those might have."""
+
+    kind: Any
+    items: tuple[Template]
+    may_change: bool
+    sources: frozenset[Base] = field(compare=False)
+
+    def take_apart(self, value: Any) -> list[Value]:
+        return self.items[0].take_apart(fresh(value))
+
+    def assemble(self, parts: Parts, made: Made) -> Any:
+        container = self.items[0].assemble(parts, made)
+        record = record_of(owned(container))
+        assert record
+        record.token.is_copy = not self.may_change
+        made.append((record.token, self))
+        return container
 
 
 @dataclass(frozen=True)
@@ -110,15 +143,18 @@ class Union(Template):
 
     def take_apart(self, value: Any) -> list[Value]:
         given = _options(value)
-        homes = [[_kind_of(t) for t in self.options].index(_kind(each)) for each in given]
+        kinds = [_kind_of(option) for option in self.options]
+        homes = [kinds.index(_kind(each, _ANY_LIST in kinds)) for each in given]
         tag = index(homes[0] if homes else 0)
         for number, home in enumerate(homes[1:], start=1):
             tag = choose(value.tag.eq(number), home, tag)
+        if len(set(homes)) < len(homes):
+            raise _lists_differ()
         held = dict(zip(homes, given, strict=True))
         parts = (t.take_apart(held.get(at, IRRELEVANT)) for at, t in enumerate(self.options))
         return [tag, *(part for group in parts for part in group)]
 
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+    def assemble(self, parts: Parts, made: Made) -> Any:
         tag = next(parts)
         options = tuple(option.assemble(parts, made) for option in self.options)
         return Choice(tag, options) if tag.constant is None else options[tag.constant]
@@ -158,6 +194,9 @@ class ArraySlot(Template):
             parts += [memory.version(array.base), *[which] * bool(self.origins)]
         return parts + [value.identity.which] * (len(self.inputs) > 1)
 
+    def bases(self) -> frozenset[Base] | None:
+        return None if self.base else self.sources
+
     def _anything(self) -> list[Value]:
         parts = [index(0) for number in self.numbers if number is None]
         if self.base is None:
@@ -165,7 +204,7 @@ class ArraySlot(Template):
             parts += [empty(*extents, type=self.type), *[index(-1)] * bool(self.origins)]
         return parts + [index(NO_INPUT)] * (len(self.inputs) > 1)
 
-    def assemble(self, parts: Parts, made: list[tuple[Base, ArraySlot]]) -> Any:
+    def assemble(self, parts: Parts, made: Made) -> Any:
         rank = len(self.type.shape)
         numbers = [
             form(_promised(next(parts), at < rank + self.ndim)) if number is None else number
@@ -201,7 +240,16 @@ def _copied(array: Array, shape: Any) -> Array:
     return memory.adopt(tensor, array.extents, range(array.ndim))
 
 
+def _lists_differ() -> NeedsConstant:
+    cause = "which of several lists this is depends on a branch, and then on a loop"
+    return NeedsConstant(cause, active().location, "use one list")
+
+
 def _is_same(a: Any, b: Any) -> bool:
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        return a.kind is b.kind and a.value is b.value
+    if record := record_of(a):
+        return record is record_of(b)
     is_value = type(a) is type(b) and isinstance(
         a, int | float | complex | str | np.generic | np.dtype
     )
@@ -212,8 +260,13 @@ def _options(value: Any) -> Sequence[Any]:
     return () if value is IRRELEVANT else value.options if isinstance(value, Choice) else (value,)
 
 
-def _kind(value: Any) -> Any:
+def _kind(value: Any, joins_lists: bool = False) -> Any:
     """Values of one kind share a template that is not a union."""
+    if joins_lists and type(value) is list:
+        return _ANY_LIST
+    if isinstance(value, Compound):
+        fresh(value)
+        return type(value), value.label, len(value.parts)
     if isinstance(value, Array):
         return value.dtype.str, value.ndim, value.writeable
     if isinstance(value, Scalar) or (is_number(value) and within_64_bits(value)):
@@ -227,10 +280,10 @@ def _kind_of(template: Template) -> Any:
     match template:
         case ArraySlot():
             return template.dtype.str, template.ndim, template.writeable
-        case ScalarSlot() | Items():
+        case ScalarSlot() | Items() | Container():
             return template.kind
     assert isinstance(template, Fixed)
-    return _kind(template.value)
+    return _kind(template.value, is_growing(template.value))
 
 
 def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
@@ -242,31 +295,57 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
     if not values:
         return Fixed(IRRELEVANT)
     if all(_is_same(values[0], value) for value in values) and _exists(values[0], outer, known):
-        return Fixed(values[0])
+        return Fixed(original(values[0]))
     kinds: list[Any] = []
     options = [option for value in values for option in _options(value)]
-    for kind in map(_kind, options):
-        kinds += [kind] * (kind not in kinds)
+    joins = _joins_lists([option for option in options if type(option) is list])
+    for option in options:
+        kinds += [_kind(option, joins)] * (_kind(option, joins) not in kinds)
     if len(kinds) > 1:
-        by_kind = ([option for option in options if _kind(option) == kind] for kind in kinds)
+        by_kind = ([each for each in options if _kind(each, joins) == kind] for kind in kinds)
         return Union(tuple(common(alike, outer, known) for alike in by_kind))
+    if len(options) > len(values):
+        raise _lists_differ()
     first = values[0]
     if isinstance(first, Array):
         return _common_array(values, outer, known)
     if isinstance(kinds[0], type):
         return ScalarSlot(kinds[0])
     if isinstance(kinds[0], Fixed):
-        refuse(
+        cause = (
             f"a {python_type(first).__name__} that holds run-time values cannot leave a branch or "
-            "be carried around a loop",
-            "keep its parts in variables or a tuple",
+            "be carried around a loop"
         )
+        raise NeedsConstant(cause, active().location, "keep its parts in variables or a tuple")
+    if type(first) in (list, dict):
+        records = [record_of(value) for value in values]
+        may_change = all(record and not record.token.is_copy for record in records)
+        tokens = frozenset(record.token for record in records if record)
+        return Container(kinds[0], (_contents(values, kinds[0], outer, known),), may_change, tokens)
+    return _contents(values, kinds[0], outer, known)
+
+
+def _joins_lists(lists: Sequence[list[Any]]) -> bool:
+    """Whether they meet as one list of run-time length. The last resort is to keep them apart."""
+    may_join = current().most_unrolled < MAX_UNROLLED or not any(map(record_of, lists))
+    return any(map(is_growing, lists)) or (may_join and len(set(map(len, lists))) > 1)
+
+
+def _contents(values: Sequence[Any], kind: Any, outer: Scope, known: Any) -> Template:
+    if kind is _ANY_LIST:
+        from stepwell_numpy.runs import RunSlot  # its items have templates
+
+        return RunSlot.of(values, outer)
     columns = zip(*map(parts_of, values), strict=True)
-    return Items(kinds[0], tuple(common(column, outer, known) for column in columns))
+    return Items(kind, tuple(common(column, outer, known) for column in columns))
 
 
 def _exists(value: Any, outer: Scope, known: Any) -> bool:
     """Whether the value means the same outside the region that it comes from."""
+    if record := record_of(value):
+        return record.token in known
+    if isinstance(value, Run):
+        return False
     if isinstance(value, Array):
         atoms = [atom for number in _numbers(value) for atom in number.atoms]
         return value.base in known and _in_sight([*atoms, value.identity.which], outer)
@@ -285,17 +364,6 @@ def _in_sight(values: Iterable[Value], scope: Scope) -> bool:
 
 def _encloses(home: Scope, scope: Scope | None) -> bool:
     return scope is not None and (scope is home or _encloses(home, scope.parent))
-
-
-def parts_of(value: Any) -> Sequence[Any]:
-    """The values directly inside another."""
-    if isinstance(value, slice):
-        return value.start, value.stop, value.step
-    if isinstance(value, tuple | list | dict):
-        return list(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, Choice):
-        return value.options
-    return value.parts if isinstance(value, Symbolic) else ()
 
 
 def _common_array(arrays: Sequence[Array], outer: Scope, known: Any) -> ArraySlot:

@@ -1,7 +1,10 @@
 """For tests: check that a compiled function does what the plain function does."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,9 @@ import stepwell
 from stepwell.errors import CompileError
 from stepwell.jitted import Jitted
 from stepwell.testing import assert_same
+from stepwell_numpy import nesting
+from stepwell_numpy.nesting import is_nest
+from stepwell_numpy.values import parts_of
 
 ALIGNMENT = 64
 
@@ -64,10 +70,11 @@ def copy_arguments(args: Sequence[Any]) -> Any:
     twins = {id(array): relocated(array) for array in _arrays(args)}
 
     def rebuilt(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(rebuilt, value))
-        if type(value) is dict:
-            return {key: rebuilt(item) for key, item in value.items()}
+        if id(value) not in twins and is_nest(value):
+            twins[id(value)] = nesting.rebuilt(value, [*map(rebuilt, parts_of(value))])
+        elif id(value) not in twins and _is_record(value):
+            twins[id(value)] = copy.copy(value)
+            vars(twins[id(value)]).update(rebuilt(vars(value)))
         return twins.get(id(value), value)
 
     return rebuilt(args)
@@ -85,14 +92,22 @@ def _outcome(function: Callable[..., Any], args: Sequence[Any]) -> Outcome:
 
 def _comparable(value: Any) -> Any:
     """Dicts as lists of pairs, so that the arrays inside them can be compared."""
+    if _is_record(value):
+        return [type(value), _comparable(vars(value))]
     if type(value) is dict:
         return [dict, *((key, _comparable(item)) for key, item in value.items())]
     return type(value)(map(_comparable, value)) if type(value) in (tuple, list) else value
 
 
+def _is_record(value: Any) -> bool:
+    return is_dataclass(type(value)) or type(value) is SimpleNamespace
+
+
 def _arrays(value: Any) -> Iterator[Any]:
     if isinstance(value, np.ndarray):
         yield value
+    elif _is_record(value):
+        yield from _arrays(vars(value))
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _arrays(item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
@@ -13,15 +13,17 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from stepwell import Builder, CompileError, Effect, Op, Region, Rewriter, Value, active
-from stepwell.builder import Scope
 from stepwell.convention import MISFIT
 from stepwell.structure import boolean, check
 from stepwell_affine.axioms import Index, index
 from stepwell_affine.ranges import at_most, form, lower_bound
 from stepwell_numpy.values import Base
+from stepwell_tensor.axioms import is_tensor
 
 T = TypeVar("T")
 MAX_VALUES = 400_000
+MAX_UNROLLED = 4096
+"""Trips of a loop that has to be unrolled."""
 
 
 class Unreachable(Exception):
@@ -32,10 +34,18 @@ class Restart(Exception):
     """Something was learnt about the inputs that the trace must begin with."""
 
 
+class Unroll(Exception):
+    """A loop had better be unrolled than give a list a run-time length. The argument names it."""
+
+
 class NeedsConstant(CompileError):
     """A run-time value is used where a constant is needed. A loop may mend that by unrolling."""
 
     value: Value | None = None
+
+
+class Untracked(CompileError):
+    """Whether two things are the same object depends on the run. Unrolling may mend that too."""
 
 
 def refuse(cause: str, hint: str = "") -> NoReturn:
@@ -59,7 +69,14 @@ class Trace:
         self.callbacks: dict[str, Callable[..., Sequence[Any]]] = {}
         self.guards: dict[Value, None] = {}
         self.clock = itertools.count()
-        self.own_lists: dict[int, tuple[object, Scope]] = {}
+        # These are for `containers.py`.
+        self.records: dict[int, tuple[object, Any]] = {}
+        self.journal: tuple[Any, dict[Any, Any]] = {}, {}
+        self.make_changeable: Callable[[Any], None] = lambda container: None
+        # A loop of up to `most_unrolled` trips is unrolled if it changes a list's length.
+        self.most_unrolled, self.has_runs = 0, False
+        self.rather_unrolled: list[Any] = []
+        self.copies = 1  # of the code being traced, that comprehensions have unrolled
         self.masks: dict[Value, Any] = {}  # by the extent of what they select
         self.relies_on_read_only = False
         # Set once arrays of different memory orders have met after a branch or in a loop.
@@ -67,6 +84,13 @@ class Trace:
         self.make_constant: Callable[[set[Value]], None] = lambda inputs: None
         self.make_extents: Callable[[set[Value]], None] = lambda inputs: None
         self.make_equal: Callable[[Value, Value], None] = lambda a, b: None
+        # These call a traced value, get its attribute, turn its lists into arrays, and reach
+        # captured state.
+        self.call: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+        self.attribute: Callable[[Any, str], Any]
+        self.as_arrays: Callable[[Any], Any]
+        self.read: Callable[[Any, Any], Any]
+        self.assign: Callable[[Any, Any, Any], None]
         self._evaluated: dict[Value, Any] = {}
 
     @contextmanager
@@ -136,6 +160,10 @@ class Trace:
         )
         error.value = value
         raise error
+
+    def depends_on_arrays(self, value: Value) -> bool:
+        """Whether no unrolling would make it a constant."""
+        return any(map(is_tensor, _cone(value, self.examples)))
 
     def specialize_on(self, extent: Value) -> None:
         """Have the arguments that settle an extent be constants until a call changes them."""
@@ -241,7 +269,7 @@ def attempt(action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Run Python or NumPy on constants now. What that raises, the compiled function raises."""
     try:
         return action(*args, **kwargs)
-    except (CompileError, Unreachable, Restart, RecursionError):
+    except (CompileError, Unreachable, Restart, Unroll, RecursionError):
         raise
     except Exception as error:
         failure = error

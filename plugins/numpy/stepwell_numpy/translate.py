@@ -10,10 +10,12 @@ from stepwell.convention import Convention, FixedResult
 from stepwell_numpy.captures import Captures, Place, Snapshot
 from stepwell_numpy.functions import Tracer
 from stepwell_numpy.inputs import Inputs, Key, Knowledge
+from stepwell_numpy.lists import as_arrays
 from stepwell_numpy.nesting import leaves_of, unflatten
+from stepwell_numpy.outside import Changed, Outside, Updates
 from stepwell_numpy.results import Export, Exporter, Finisher
 from stepwell_numpy.signature import Groups, Signature, kind_of, overlapping
-from stepwell_numpy.trace import Restart, Trace, Unreachable
+from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Restart, Trace, Unreachable, Untracked
 from stepwell_numpy.values import Array
 
 
@@ -31,6 +33,7 @@ class Translation(NamedTuple):
     captured_numbers: Sequence[tuple[Place, Any]]
     written: set[int]
     is_direct: bool
+    updates: Updates
 
 
 class Translator:
@@ -50,39 +53,60 @@ class Translator:
         self.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
         self.groups: Groups = ()
         self.equal: dict[Key, Key] = {}
+        self.changed, self.has_runs = Changed(), False
 
     def translate(self, is_careful: bool) -> Translation:
+        """Lists of run-time length cannot do all that others can. If need be, loops unroll."""
+        first = None
+        for most_unrolled in (0, 32, MAX_UNROLLED):
+            self.has_runs, needed = False, set(self.knowledge.needed)
+            try:
+                return self._settled(is_careful, most_unrolled)
+            except (NeedsConstant, Untracked) as error:
+                first, self.knowledge.needed = first or error, needed
+                if not self.has_runs:
+                    break
+        assert first
+        raise first
+
+    def _settled(self, is_careful: bool, most_unrolled: int) -> Translation:
         while True:
             leaves = self.given + [place.read() for place in self.knowledge.hidden]
             signature = Signature(tuple(map(kind_of, leaves)), self.groups)
             inputs = Inputs(signature, leaves, self.knowledge, self.equal, self.location)
             self.knowledge.observe(inputs.numbers())
+            params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
+            trace = Trace(Builder(params), is_careful)
+            trace.most_unrolled = most_unrolled
             try:
-                return self._trace(inputs, is_careful)
+                return self._trace(inputs, trace)
             except Restart:
                 continue
             except RecursionError:
                 raise CompileError("the function nests too deeply", self.location) from None
+            finally:
+                self.has_runs = trace.has_runs
 
-    def _trace(self, inputs: Inputs, is_careful: bool) -> Translation:
-        params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
-        trace = Trace(Builder(params), is_careful)
+    def _trace(self, inputs: Inputs, trace: Trace) -> Translation:
         captures = Captures(
             lambda place: self._hidden(inputs, place), self.knowledge.varying_places
         )
         args = self.call[0]
         is_direct = len(inputs.arguments) == len(args) and not self.call[1]
         is_direct = is_direct and all(a is b for a, b in zip(args, inputs.arguments, strict=True))
-        exporter = Exporter(inputs, is_direct)
         with trace.running():
-            inputs.bind(trace, params)
+            inputs.bind(trace, trace.builder.top.params)
+            tracer, call = Tracer(self.table, captures), unflatten(self.call, iter(inputs.traced))
+            outside = Outside(self.changed, captures, call)
+            trace.call, trace.attribute = tracer.calls.call, tracer.calls.attribute
+            trace.read, trace.assign, trace.as_arrays = captures.read, outside.assign, as_arrays
+            exporter, updates = Exporter(inputs, outside, is_direct), Updates((), (), ())
             try:
-                tracer = Tracer(self.table, captures)
-                result = tracer.calls.call(
-                    self.function, *unflatten(self.call, iter(inputs.traced))
-                )
+                result = tracer.calls.call(self.function, *call)
                 trace.builder.location = tracer.result_location or self.location
-                export = exporter.export(result)
+                updates, changes = outside.updates()
+                updates.require_apart(self.call)
+                export = exporter.export(result, updates, changes)
             except Unreachable:
                 export, exporter.values = Export(FixedResult(None)), []
             body = trace.close(exporter.values)
@@ -99,6 +123,7 @@ class Translator:
             captures.numbers,
             written,
             is_direct and not (export.finish or captures.snapshots or trace.relies_on_read_only),
+            updates,
         )
 
     def _hidden(self, inputs: Inputs, place: Place) -> Any:

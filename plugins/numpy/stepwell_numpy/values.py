@@ -55,6 +55,67 @@ class Choice(Symbolic):
 
 
 @dataclass(frozen=True, eq=False)
+class Compound(Symbolic):
+    """Other values under a label. Those of one class and one label meet part by part."""
+
+    label: Any
+    parts: tuple[Any, ...] = ()
+
+
+class Instance(Compound):
+    """An object that the function has made. `label` is its class."""
+
+    @property
+    def stands_for(self) -> Any:
+        return self.label
+
+    @property
+    def attributes(self) -> Any:
+        return self.parts[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Run(Symbolic):
+    """All the items of a list whose length is known only at run time, as its one element.
+
+    `runs.py` gives the fields their meaning. `is_filled` may be false though there are items.
+    """
+
+    start: Value
+    length: Value
+    is_filled: Value
+    item: Any
+    samples: tuple[Any, ...]
+    columns: tuple[Value, ...]
+    pools: dict[DType, tuple[Value, Value]]
+    token: Base
+    stands_for = list
+
+    @property
+    def stop(self) -> Value:
+        return self.start + self.length
+
+    def truth(self) -> Any:
+        return Scalar(bool, self.is_filled | (self.length > 0))
+
+
+def is_growing(value: Any) -> bool:
+    """Whether it is a list whose length is known only at run time."""
+    return type(value) is list and len(value) == 1 and isinstance(value[0], Run)
+
+
+def parts_of(value: Any) -> Sequence[Any]:
+    """The values directly inside another."""
+    if isinstance(value, slice):
+        return value.start, value.stop, value.step
+    if isinstance(value, tuple | list | dict):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, Choice):
+        return value.options
+    return value.parts if isinstance(value, Symbolic) else ()
+
+
+@dataclass(frozen=True, eq=False)
 class Stream(Symbolic):
     """A random generator. `handle` is an argument's address, or else an array of its state."""
 
@@ -84,6 +145,7 @@ class Base:
 
     `origins` are the inputs whose memory it may be; `which` says at run time whose it is, or -1.
     `links` are the bases that may be the same memory, each with the time from which that is so.
+    A token is a base of no `type`, which only tracks that for a list or a dict.
     """
 
     type: Any
@@ -224,6 +286,8 @@ def python_type(value: Any) -> type:
     """The type that the plain function would see."""
     if isinstance(value, Scalar):
         return value.kind
+    if not isinstance(value, Symbolic):
+        return type(value)
     return np.ndarray if isinstance(value, Array) else getattr(value, "stands_for", type(value))
 
 

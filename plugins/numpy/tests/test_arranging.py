@@ -82,10 +82,17 @@ def test_convolutions_of_any_two_lengths():
 @pytest.mark.parametrize(
     "case",
     [
-        *["np.gradient(x, x[0], x[1])", "np.cross(x, x)", "np.meshgrid(x, copy=False)"],
-        *["np.repeat(x, 1.5)", "np.fill_diagonal(x, 0, True)", "np.mgrid[1]"],
+        *["np.meshgrid(x, copy=False)"],
+        *["np.fill_diagonal(x, 0, True)", "np.mgrid[1]"],
     ],
 )
 def test_rare_forms_are_refused(case):
     with pytest.raises(stepwell.CompileError):
         stepwell.jit(function_from("x", f"return {case}"))(np.eye(2))
+
+
+def test_other_forms_are_left_to_numpy():
+    assert_cases_match(
+        ["np.gradient(x, x[0], x[1])", "np.cross(x, x)", "np.repeat(x, 1.5)"],
+        {"x": np.array([[1.0, 2.0], [4.0, 3.0]])},
+    )

@@ -144,13 +144,33 @@ def test_each_level_has_reference_semantics():
 @pytest.mark.parametrize(
     "body",
     [
-        *["z.max()", "np.clip(z, 0, 1)", "np.arctan(z)", "np.maximum(z, z)", "z.argmin()"],
-        *["np.linspace(0, z[0], 3)", "np.arange(3, dtype=complex)", "float(z[0])", "z[0] < z[1]"],
-        *["z.real[1:][0] = 1", "y = z + 1; r = y.imag; y[0] = 0; return r", "np.minimum.reduce(z)"],
+        *["float(z[0])", "z[0] < z[1]"],
+        *[
+            "z.real[1:][0] = 1",
+            "y = z + 1; r = y.imag; y[0] = 0; return r",
+        ],
         "r, s = z.real, 0.0\nfor i in range(len(z)):\n s += r[i - 1]; z[i] = s\nreturn s",
-        *["np.divide.reduce(z)", "np.maximum.accumulate(z)", "np.maximum.at(z, [0], 1)"],
+        *["np.maximum.at(z, [0], 1)"],
     ],
 )
 def test_what_is_refused(body):
     with pytest.raises(CompileError):
         stepwell.jit(function_from("z", body))(sample(3))
+
+
+def test_other_forms_are_left_to_numpy():
+    assert_cases_match(
+        [
+            "z.max()",
+            "np.clip(z, 0, 1)",
+            "np.arctan(z)",
+            "np.maximum(z, z)",
+            "z.argmin()",
+            "np.linspace(0, z[0], 3)",
+            "np.arange(3, dtype=complex)",
+            "np.minimum.reduce(z)",
+            "np.divide.reduce(z)",
+            "np.maximum.accumulate(z)",
+        ],
+        {"z": sample(3)},
+    )

@@ -81,10 +81,21 @@ def test_a_stencil_over_rolled_and_padded_arrays_is_one_kernel_in_lanes_and_its_
 @pytest.mark.parametrize(
     "case",
     [
-        *["np.pad(x, 1, 'mean')", "np.pad(x, 1, 'reflect', reflect_type='odd')", "np.roll(x, 0.5)"],
-        *["np.stack(row for row in x)", "np.concatenate([x, 1], None)", "np.split(x, 2.0)"],
+        *["np.stack(row for row in x)", "np.split(x, 2.0)"],
     ],
 )
 def test_rare_forms_are_refused(case):
     with pytest.raises(stepwell.CompileError):
         stepwell.jit(function_from("x", f"return {case}"))(np.eye(2))
+
+
+def test_other_forms_are_left_to_numpy():
+    assert_cases_match(
+        [
+            "np.pad(x, 1, 'mean')",
+            "np.pad(x, 1, 'reflect', reflect_type='odd')",
+            "np.roll(x, 0.5)",
+            "np.concatenate([x, 1], None)",
+        ],
+        {"x": np.array([[1.0, 2.0], [4.0, 3.0]])},
+    )

@@ -2,7 +2,6 @@
 
 import collections
 import inspect
-import math
 import traceback
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import stepwell
 
 PROGRAMS = []
-SEEN, ORDERED, LOG = {1}, collections.OrderedDict(w=np.ones(3)), []
+SEEN, ORDERED = {1}, collections.OrderedDict(w=np.ones(3))
 
 
 def refused(function):
@@ -20,11 +19,7 @@ def refused(function):
 
 
 class Switch:
-    def __bool__(self):
-        return True
-
-    def __add__(self, other):
-        return other
+    pass
 
 
 class Position:
@@ -49,31 +44,6 @@ def handler(a, n):
 
 
 @refused
-def printing(a, n):
-    a += 1
-    print(a)  # here
-
-
-@refused  # here
-def generator(a, n):
-    yield a
-
-
-@refused
-def inner_generator(a, n):
-    def items():  # here
-        return
-        yield
-
-    return items()
-
-
-@refused
-def changed_global_list(a, n):
-    LOG.append(n)  # here
-
-
-@refused
 def untracked_alias(a, n):
     b = a + 1
     c = b if a[0] > n else b * 2
@@ -85,16 +55,8 @@ def untracked_alias(a, n):
 def list_with_two_names(a, n):
     first = [n]
     second = first if a[0] > 0 else [2]
-    first[0] = 7  # here
-    return second
-
-
-@refused
-def list_changed_while_iterated(a, n):
-    items = [1, 2]
-    for item in items:  # here
-        if item == 1:
-            items.append(3)
+    first[0] = 7
+    return second  # here
 
 
 @refused
@@ -123,10 +85,26 @@ def growing_rank(a, n):
 
 
 @refused
-def growing_list(a, n):
-    items = []
-    while a[0] > len(items):
-        items.append(1)  # here
+def item_written_after_it_is_listed(a, n):
+    path = []
+    while a[0] < 5:
+        a += 1
+        path.append(a)  # here
+
+
+@refused
+def list_shrinks_while_iterated(a, n):
+    items = [x for x in a if x > 0]
+    for _ in items:  # here
+        items.pop()
+
+
+@refused
+def keys_depend_on_contents(a, n):
+    found = {}
+    if a[0] > 0:  # here
+        found["first"] = a[0]
+    return found
 
 
 @refused
@@ -137,16 +115,6 @@ def mutable_set(a, n):
 @refused
 def dict_subclass(a, n):
     return ORDERED["w"] + a  # here
-
-
-@refused
-def own_truth(a, n):
-    return a if SWITCH else n  # here
-
-
-@refused
-def own_operator(a, n):
-    return SWITCH + 1  # here
 
 
 @refused
@@ -172,11 +140,6 @@ def own_str(a, n):
 @refused
 def dict_view(a, n):
     return {"a": a}.values()  # here
-
-
-@refused
-def three_sides(a, n):
-    return math.hypot(n, n, n)  # here
 
 
 @refused
@@ -212,7 +175,7 @@ def test_refusal(function):
 
 
 def inner(größe):
-    return größe + größe + sorted(größe)
+    return größe + größe + set(größe)
 
 
 def outer(a):
@@ -223,8 +186,8 @@ def test_the_message_has_a_caret_and_the_callers():
     with pytest.raises(stepwell.CompileError) as caught:
         stepwell.jit(outer)(np.ones(3))
     cause, line, caret, caller, hint = str(caught.value).splitlines()
-    assert cause.endswith("sorted is not supported")
-    assert caret.index("^") == line.index("sorted")
+    assert cause.endswith("set is not supported")
+    assert caret.index("^") == line.index("set")
     assert caller.endswith(f"{__file__}:{outer.__code__.co_firstlineno + 1}:16")
     assert hint.startswith("hint: ")
 

@@ -125,6 +125,10 @@ def check_program(rng, say, backend="llvm"):
             if "cannot be tracked" not in error.cause:
                 raise
             return compared
+        except AssertionError as error:
+            if "the integer does not fit 64 bits" not in str(error.__cause__):
+                raise
+            return compared
     return len(sizes)
 
 

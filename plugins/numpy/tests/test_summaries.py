@@ -92,10 +92,24 @@ def test_floats_are_taken_apart_exactly(dtype):
 @pytest.mark.parametrize(
     "case",
     [
-        *["np.power.reduce(x)", "np.subtract.reduce(x, initial=1)", "x.sum(initial=None)"],
-        *["x.sum(0, out=np.zeros(2, int))", "np.linalg.norm(x, 'nuc')", "np.nan_to_num(x, nan=x)"],
+        *[
+            "x.sum(0, out=np.zeros(2, int))",
+        ],
     ],
 )
 def test_rare_forms_are_refused(case):
     with pytest.raises(stepwell.CompileError):
         stepwell.jit(function_from("x", f"return {case}"))(np.eye(2))
+
+
+def test_other_forms_are_left_to_numpy():
+    assert_cases_match(
+        [
+            "np.power.reduce(x)",
+            "np.subtract.reduce(x, initial=1)",
+            "x.sum(initial=None)",
+            "np.linalg.norm(x, 'nuc')",
+            "np.nan_to_num(x, nan=x)",
+        ],
+        {"x": np.array([[1.0, 2.0], [4.0, 3.0]])},
+    )

@@ -188,10 +188,12 @@ def test_shapes(mode):
     "case",
     [
         *["x.astype('g')"],
-        *["np.linalg.eigvals(x)", "np.packbits(x > 0)", "x.ravel('F')"],
+        *[
+            "np.linalg.eigvals(x)",
+        ],
         *["np.add(x, x, where=x > 0)"],
         *["np.array(['a'])", "x.astype(str)", "x.astype('>f8')"],
-        *["np.full(3, None)", "np.full(3, None, float)", "np.array([10**30])"],
+        *["np.full(3, None)", "np.array([10**30])"],
     ],
 )
 def test_what_is_not_supported_is_refused_at_its_line(case):
@@ -230,3 +232,20 @@ def test_an_argument_that_gives_an_extent_is_constant_until_it_changes():
     for parts in (2, 3, 4, 6, 2):
         assert_matches(split, np.arange(24.0), parts)
     assert split.compile_count == 2
+
+
+def test_reshaping_in_fortran_order():
+    cases = """
+        x.ravel('F'), x.T.ravel('F'), x.flatten('F'), x.reshape(3, 2, order='F'), x.T.flatten('C')
+        np.reshape(x.T, (2, -1), 'F'), np.ravel(x[:, :1], order='F'), np.matrix_transpose(x)
+        x.flat[[4, 1]], np.broadcast_arrays(x, x[0]), x.nbytes, np.indices((2, 3), float)
+        x.T.flat[::4] = 7; x
+        np.put(x, [0, 5], 9); np.putmask(x, x < 3, [1, 2]); x
+    """
+    assert_cases_match(cases, {"x": np.arange(6.0).reshape(2, 3)})
+
+
+def test_other_forms_are_left_to_numpy():
+    assert_cases_match(
+        ["np.packbits(x > 0)", "np.full(3, None, float)"], {"x": np.array([[1.0, 2.0], [4.0, 3.0]])}
+    )

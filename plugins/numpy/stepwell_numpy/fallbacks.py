@@ -1,0 +1,78 @@
+"""What is left to NumPy with no row of its own, so that its extents are known only at run time.
+
+That is the functions below, and any call of a compiled function that the compiler refuses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from stepwell import CompileError
+from stepwell_numpy.library_calls import Row
+from stepwell_numpy.table import call_checked, implements
+from stepwell_numpy.trace import NeedsConstant, Untracked
+
+_BY_MODULE = {
+    np: """array_equiv choose cumulative_prod cumulative_sum diag_indices diag_indices_from fix
+        histogram2d histogram_bin_edges iscomplex isneginf isposinf isreal matvec packbits polyadd
+        polyder polyint polysub resize sort_complex unpackbits vecmat""",
+    np.linalg: "cross matmul matrix_norm multi_dot outer tensordot trace vector_norm",
+}
+_SAMPLES: dict[Any, dict[str, Any]] = {np.histogram2d: {"bins": 2}, np.choose: {"a": 0}}
+_POLYNOMIAL = ("val", "val2d", "fit", "gauss", "der", "int", "vander")
+_MAY_GIVE_VIEWS = ("ravel", "reshape", "asarray", "asanyarray", "astype", "array")
+METHODS = ("choose", "compress")
+
+
+def left_to_numpy(function: Any, name: str = "") -> Callable[..., Any]:
+    return Row(samples=_SAMPLES.get(function, {}), is_strict=True).of(function, name)
+
+
+for _module, _names in _BY_MODULE.items():
+    for _name in _names.split():
+        implements(getattr(_module, _name))(left_to_numpy(getattr(_module, _name)))
+
+
+def method_left_to_numpy(name: str) -> Callable[..., Any]:
+    def call(receiver: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, name)(*args, **kwargs)
+
+    return left_to_numpy(call, f"numpy.ndarray.{name}")
+
+
+for _name in METHODS:
+    implements(method=_name)(method_left_to_numpy(_name))
+
+
+def builder_of(callee: Any) -> Callable[..., Any] | None:
+    """For any library's ufuncs, whose inputs' dtypes settle the rest, and for `np.polynomial`."""
+    if isinstance(callee, np.ufunc):
+        return left_to_numpy(callee)
+    is_polynomial = isinstance(callee, FunctionType) and callee.__name__.endswith(_POLYNOMIAL)
+    if is_polynomial and callee.__module__.startswith("numpy.polynomial."):
+        return Row(samples={"deg": 1}, is_strict=True).of(callee)
+    return None
+
+
+def compiled_or_called(
+    name: str, build: Callable[..., Any], fallback: Callable[[], Any], args: Any, kwargs: Any
+) -> Any:
+    """If NumPy cannot be called either, the reason given is the compiler's."""
+    try:
+        return call_checked(name, build, args, kwargs)
+    except (NeedsConstant, Untracked):
+        raise
+    except CompileError as error:
+        if name.rpartition(".")[2] in _MAY_GIVE_VIEWS:
+            raise
+        refusal = error
+    try:
+        return fallback()(*args, **kwargs)
+    except (NeedsConstant, Untracked):
+        raise
+    except CompileError:
+        raise refusal from None

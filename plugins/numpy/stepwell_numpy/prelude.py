@@ -1,0 +1,325 @@
+# mypy: ignore-errors
+"""Functions that are plain Python, and that are traced like a user's helpers.
+
+A refusal inside one is reported at the user's call.
+"""
+
+import operator
+
+import numpy as np
+
+NOTHING = object()
+
+
+def map_each(function, items):
+    for item in items:
+        yield function(item)
+
+
+def filter_each(function, items, /):
+    for item in items:
+        if item if function is None else function(item):
+            yield item
+
+
+def enumerate_each(items, start):
+    for item in items:
+        yield start, item
+        start += 1
+
+
+def extreme(beats, items, key, default):
+    best = best_key = NOTHING
+    for item in items:
+        item_key = item if key is None else key(item)
+        if best_key is NOTHING or beats(item_key, best_key):
+            best, best_key = item, item_key
+    if best is NOTHING:
+        if default is NOTHING:
+            raise ValueError("the sequence is empty")
+        return default
+    return best
+
+
+def first(items, default=NOTHING, /):
+    for item in items:
+        return item
+    if default is NOTHING:
+        raise StopIteration
+    return default
+
+
+def reduce(function, items, total=NOTHING, /):
+    for item in items:
+        total = item if total is NOTHING else function(total, item)
+    if total is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return total
+
+
+def accumulate(iterable, func=None, *, initial=None):
+    total = NOTHING
+    if initial is not None:
+        total = initial
+        yield total
+    for item in iterable:
+        total = item if total is NOTHING else (func or operator.add)(total, item)
+        yield total
+
+
+def product(pools):
+    if len(pools) == 0:
+        yield ()
+    else:
+        for item in pools[0]:
+            for rest in product(pools[1:]):
+                yield (item, *rest)
+
+
+def combinations(pool, r, start=0):
+    if r == 0:
+        yield ()
+    else:
+        for i in range(start, len(pool)):
+            for rest in combinations(pool, r - 1, i + 1):
+                yield (pool[i], *rest)
+
+
+def chain(*iterables):
+    for items in iterables:
+        yield from items
+
+
+def count(start=0, step=1):
+    while True:
+        yield start
+        start += step
+
+
+def pairwise(iterable, /):
+    previous = NOTHING
+    for item in iterable:
+        if previous is not NOTHING:
+            yield previous, item
+        previous = item
+
+
+def contains(items, wanted):
+    return any(item == wanted for item in items)
+
+
+def index(items, wanted, /):
+    for at, item in enumerate(items):
+        if item == wanted:
+            return at
+    raise ValueError("the item is not in the list")
+
+
+def count_of(items, wanted, /):
+    return sum(bool(item == wanted) for item in items)
+
+
+def remove(items, wanted, /):
+    items.pop(index(items, wanted))
+
+
+def insert(items, at, item, /):
+    items[:] = [*items[:at], item, *items[at:]]
+
+
+def reverse(items, /):
+    items[:] = items[::-1]
+
+
+def sort(items, /, *, key=None, reverse=False):
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+def in_order(order_of, iterable, key, reverse):
+    items = list(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    return [items[at] for at in order_of(keys, reverse)]
+
+
+def bisect_left(a, x, /):
+    return _bisect(a, lambda item: item < x)
+
+
+def bisect_right(a, x, /):
+    return _bisect(a, lambda item: not x < item)
+
+
+def _bisect(items, is_before):
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        if is_before(items[middle]):
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def heappush(heap, item, /):
+    heap.append(item)
+    _rise(heap, len(heap) - 1, 0, item)
+
+
+def heappop(heap, /):
+    last = heap.pop()
+    return heapreplace(heap, last) if heap else last
+
+
+def heapreplace(heap, item, /):
+    least = heap[0]
+    _sink(heap, 0, item)
+    return least
+
+
+def heapify(heap, /):
+    for at in range(len(heap) // 2 - 1, -1, -1):
+        _sink(heap, at, heap[at])
+
+
+def _rise(heap, hole, top, item):
+    while hole > top and item < heap[(hole - 1) // 2]:
+        heap[hole] = heap[(hole - 1) // 2]
+        hole = (hole - 1) // 2
+    heap[hole] = item
+
+
+def _sink(heap, top, item):
+    """The hole goes all the way down before the item rises, which leaves the heap as Python's."""
+    hole = top
+    while 2 * hole + 1 < len(heap):
+        left = 2 * hole + 1
+        child = left + 1 if left + 1 < len(heap) and not heap[left] < heap[left + 1] else left
+        heap[hole] = heap[child]
+        hole = child
+    _rise(heap, hole, top, item)
+
+
+class Deque:
+    def __init__(self, iterable=(), maxlen=None):
+        if maxlen is not None and maxlen < 0:
+            raise ValueError("maxlen must be non-negative")
+        self.items, self.maxlen = [], maxlen
+        self.extend(iterable)
+
+    def append(self, item):
+        self.items.append(item)
+        if self.maxlen is not None and len(self.items) > self.maxlen:
+            self.items.pop(0)
+
+    def extend(self, items):
+        for item in list(items):
+            self.append(item)
+
+    def appendleft(self, item):
+        self.items.insert(0, item)
+        if self.maxlen is not None and len(self.items) > self.maxlen:
+            self.items.pop()
+
+    def pop(self):
+        return self.items.pop()
+
+    def popleft(self):
+        return self.items.pop(0)
+
+    def clear(self):
+        self.items.clear()
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, at):
+        return self.items[at + 0]  # a slice is a TypeError
+
+    def __iter__(self):
+        return self.items
+
+
+def gcd(*integers):
+    a = 0
+    for each in integers:
+        b = abs(operator.index(each))
+        while b:
+            a, b = b, a % b
+    return a
+
+
+def bit_length(n):
+    bits, n = 0, abs(n)
+    while n:
+        bits, n = bits + 1, n >> 1
+    return bits
+
+
+def ndenumerate(arr):
+    array = np.asarray(arr)
+    for at in np.ndindex(array.shape):
+        yield at, array[at]
+
+
+def fromfunction(function, shape, *, dtype=float, **kwargs):
+    return function(*np.indices(shape, dtype=dtype), **kwargs)
+
+
+def fromiter(iter, dtype, count=-1):
+    items = []
+    if count:
+        for item in iter:
+            items.append(item)
+            if len(items) == count:
+                break
+    if len(items) < count:
+        raise ValueError("iterator too short")
+    return np.array(items, dtype)
+
+
+def vectorized(function, otypes, /, *args):
+    """NumPy calls it on Python's numbers, and takes the dtype from a first call on its own."""
+    arrays = np.broadcast_arrays(*args)
+    flat = [array.ravel() for array in arrays]
+    if otypes is not None:
+        dtype = otypes[0]
+    elif flat[0].size:
+        dtype = np.asarray(function(*[each[0] for each in flat])).dtype
+    else:
+        raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    result = np.empty(flat[0].size, dtype)
+    for at in range(result.size):
+        result[at] = function(*[each[at].item() for each in flat])
+    return result.reshape(arrays[0].shape)
+
+
+def apply_along_axis(func1d, axis, arr, *args, **kwargs):
+    lines = np.moveaxis(np.asarray(arr), axis, -1)
+    outer = lines.shape[:-1]
+    if 0 in outer:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    sample = np.asarray(func1d(lines[(0,) * len(outer)], *args, **kwargs))
+    result = np.empty(outer + sample.shape, sample.dtype)
+    result[(0,) * len(outer)] = sample
+    for at in np.ndindex(outer):
+        if any(at):
+            result[at] = func1d(lines[at], *args, **kwargs)
+    start = axis % lines.ndim
+    axes = list(range(result.ndim))
+    return result.transpose(axes[:start] + axes[len(outer) :] + axes[start : len(outer)])
+
+
+def piecewise(x, condlist, funclist):
+    x = np.asarray(x)
+    conditions = [np.asarray(each, bool) for each in condlist]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~np.any(conditions, axis=0))
+    elif len(funclist) != len(conditions):
+        raise ValueError("there must be as many functions as conditions, or one more")
+    result = np.zeros_like(x)
+    for condition, function in zip(conditions, funclist, strict=True):
+        if not callable(function):
+            result[condition] = function
+        elif condition.any():
+            result[condition] = function(x[condition])
+    return result

@@ -1,0 +1,281 @@
+"""The rest of Python's own functions: those that take functions, and a few small modules."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import copy
+import functools
+import heapq
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stepwell.convention import ABSENT
+from stepwell_numpy import creation, lists, objects, operators, prelude, runs
+from stepwell_numpy.constants import computed
+from stepwell_numpy.containers import changing, fresh, owned
+from stepwell_numpy.control import either, is_unbound, over_options
+from stepwell_numpy.expressions import Closure
+from stepwell_numpy.iteration import (
+    Generator,
+    Items,
+    collected,
+    enumerated,
+    items_of,
+    mapped,
+    unrolled,
+    zipped,
+)
+from stepwell_numpy.library_calls import Row
+from stepwell_numpy.nesting import is_nest, rebuilt
+from stepwell_numpy.operands import as_array
+from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
+from stepwell_numpy.table import CONTAINER_METHODS, implements, traced
+from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.values import (
+    Array,
+    Instance,
+    Scalar,
+    Symbolic,
+    is_constant,
+    is_growing,
+    parts_of,
+    python_type,
+)
+
+for _function, _helper in {
+    filter: prelude.filter_each,
+    functools.reduce: prelude.reduce,
+    itertools.accumulate: prelude.accumulate,
+    itertools.chain: prelude.chain,
+    itertools.count: prelude.count,
+    itertools.pairwise: prelude.pairwise,
+    bisect.bisect_left: prelude.bisect_left,
+    bisect.bisect_right: prelude.bisect_right,
+    heapq.heappush: prelude.heappush,
+    heapq.heappop: prelude.heappop,
+    heapq.heapreplace: prelude.heapreplace,
+    heapq.heapify: prelude.heapify,
+    collections.deque: prelude.Deque,
+    math.gcd: prelude.gcd,
+    np.ndenumerate: prelude.ndenumerate,
+    np.fromfunction: prelude.fromfunction,
+    np.fromiter: prelude.fromiter,
+    np.apply_along_axis: prelude.apply_along_axis,
+    np.piecewise: prelude.piecewise,
+}.items():
+    implements(_function)(traced(_helper))
+
+for _action in (*operators.BINARY, *operators.COMPARISONS):
+    implements(_action)(partial(lambda action, a, b, /: operators.binary(action, a, b), _action))
+for _action in operators.UNARY:
+    implements(_action)(partial(operators.unary, _action))
+implements(operator.index)(lambda a, /: number_of(as_index(a)))
+implements(operator.getitem)(operators.get_item)
+implements(operator.itemgetter)(lambda item, /: objects.bound(_item_of, item))
+
+
+def _item_of(key: Any, container: Any) -> Any:
+    return container[key]
+
+
+@implements(callable)
+def _is_callable(obj: Any, /) -> bool:
+    return any("__call__" in vars(each) for each in python_type(obj).__mro__)
+
+
+@implements(hasattr)
+def _has_attribute(obj: Any, name: Any, /) -> Any:
+    if isinstance(obj, Instance) and name in obj.attributes:
+        return number_of(~is_unbound(obj.attributes[name]))
+    kind = python_type(obj)
+    if (is_declared := attempt(hasattr, kind, name)) or isinstance(obj, Symbolic) or is_nest(obj):
+        return is_declared
+    if hasattr(kind, "__getattr__"):
+        refuse(f"{kind.__name__} has its own __getattr__, which is not supported")
+    found = current().read(obj, name)
+    return found is not ABSENT and number_of(~is_unbound(found))
+
+
+@implements(getattr)
+def _get_attribute(obj: Any, name: Any, /, *default: Any) -> Any:
+    found = partial(current().attribute, obj, computed(str, name))
+    return (
+        either(truth(_has_attribute(obj, name)), found, lambda: default[0]) if default else found()
+    )
+
+
+implements(setattr)(
+    lambda obj, name, value, /: objects.set_attribute(obj, computed(str, name), value)
+)
+
+
+@implements(map)
+def _map(function: Any, /, *iterables: Any) -> Any:
+    if len(iterables) == 1 and isinstance(iterables[0], Generator):
+        return traced(prelude.map_each)(function, *iterables)
+    return mapped(lambda args: current().call(function, args, {}), zipped(*iterables))
+
+
+@implements(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, Generator):
+        return traced(prelude.enumerate_each)(iterable, number_of(as_index(start)))
+    return enumerated(iterable, start)
+
+
+@implements(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    is_iterator = isinstance(iterator, Generator | Items) and iterator.stands_for is not range
+    if not is_iterator:
+        refuse(f"next() of this {python_type(iterator).__name__} is not supported")
+    return traced(prelude.first)(iterator, *default)
+
+
+def _pool(iterable: Any) -> Any:
+    return iterable if python_type(iterable) in (range, tuple) else collected(iterable)
+
+
+@implements(itertools.product)
+def _product(*iterables: Any, repeat: Any = 1) -> Any:
+    return traced(prelude.product)(tuple(map(_pool, iterables)) * constant_int(repeat, "`repeat`"))
+
+
+@implements(itertools.combinations)
+def _combinations(iterable: Any, r: Any) -> Any:
+    ensure((count := constant_int(r, "`r`")) >= 0, ValueError, "r must be non-negative")
+    return traced(prelude.combinations)(collected(iterable), count)
+
+
+@implements(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for extent in extents:
+        ensure(as_index(extent) >= 0, ValueError, "negative dimensions are not allowed")
+    return _product(*(current().call(range, [extent], {}) for extent in extents))
+
+
+@implements(np.vectorize)
+def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    return objects.bound(prelude.vectorized, pyfunc, otypes)
+
+
+def _python_order(keys: Any, reverse: bool) -> Any:
+    listed = keys.tolist()
+    return np.array(sorted(range(len(listed)), key=listed.__getitem__, reverse=reverse), np.intp)
+
+
+def _order_of(keys: Any, reverse: Any) -> Any:
+    """Python itself sorts, so that ties and NaN come out as they do there."""
+    is_reversed = constant_flag(reverse, "`reverse`")
+    if is_constant(keys):
+        return computed(
+            lambda known: sorted(range(len(known)), key=known.__getitem__, reverse=is_reversed),
+            keys,
+        )
+    order = Row(lambda keys, reverse: keys.shape[:1]).of(_python_order, "sorted")
+    return over_options(lambda each: order(as_array(each), is_reversed), lists.as_arrays(keys))
+
+
+implements(_order_of)(_order_of)
+implements(sorted)(
+    lambda iterable, /, *, key=None, reverse=False: traced(prelude.in_order)(
+        _order_of, iterable, key, reverse
+    )
+)
+
+
+@implements(copy.copy)
+def _shallow_copy(x: Any) -> Any:
+    return _copied(x, lambda part: part)
+
+
+@implements(copy.deepcopy)
+def _deep_copy(x: Any) -> Any:
+    memo: dict[int, Any] = {}
+
+    def deep(value: Any) -> Any:
+        if id(value) not in memo:
+            memo[id(value)] = value, over_options(partial(_copied, inner=deep), value)
+        return memo[id(value)][1]
+
+    return deep(x)
+
+
+def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
+    if isinstance(value, Array):
+        return creation.copy(value)
+    if is_growing(value):
+        return collected(mapped(inner, items_of(value)))
+    if is_nest(value):
+        return owned(rebuilt(fresh(value), [inner(part) for part in parts_of(value)]))
+    if isinstance(value, Scalar | Closure):
+        return value
+    if isinstance(value, Symbolic):
+        refuse(f"copying this {python_type(value).__name__} is not supported")
+    return computed(lambda same: same, value)
+
+
+@implements(dict)
+def _dict(given: Any = (), /, **named: Any) -> Any:
+    _update(made := owned({}), given, **named)
+    return made
+
+
+def _update(target: Any, given: Any = (), /, **named: Any) -> None:
+    pairs = [*(given.items() if isinstance(given, dict) else map(unrolled, unrolled(given)))]
+    for pair in [*pairs, *named.items()]:
+        ensure(len(pair) == 2, ValueError, "a dictionary update needs pairs")
+        operators.set_item(target, *pair)
+
+
+def _by_key(name: str, changes: bool, table: Any, key: Any, /, *rest: Any) -> Any:
+    def call(known: Any) -> Any:
+        target = changing(table) if changes else table
+        return attempt(getattr(target, name), operators.dict_key(known), *rest)
+
+    return over_options(call, key)
+
+
+def _either_way(name: str, general: Callable[..., Any], items: Any, /, *args: Any) -> Any:
+    """A method that keeps the length of a list known, if it is."""
+    if is_growing(items) or not is_constant(args[:1]):
+        return general(items, *args)
+    return attempt(getattr(changing(items, resizes=bool(args)), name), *args)
+
+
+def _named_fields(record: Any, /, **changes: Any) -> Any:
+    return attempt(record._replace, **changes)
+
+
+_METHODS: Any = {
+    (list, "append"): runs.append,
+    (list, "extend"): lists.extend,
+    (list, "pop"): lists.pop,
+    (list, "insert"): partial(_either_way, "insert", traced(prelude.insert)),
+    (list, "reverse"): partial(_either_way, "reverse", traced(prelude.reverse)),
+    (list, "remove"): traced(prelude.remove),
+    (list, "sort"): traced(prelude.sort),
+    **{(kind, "index"): traced(prelude.index) for kind in (list, tuple)},
+    **{(kind, "count"): traced(prelude.count_of) for kind in (list, tuple)},
+    **{(kind, "copy"): lambda given: owned(given.copy()) for kind in (list, dict)},
+    **{(kind, "clear"): lambda given: changing(given).clear() for kind in (list, dict)},
+    (dict, "get"): partial(_by_key, "get", False),
+    (dict, "pop"): partial(_by_key, "pop", True),
+    (dict, "setdefault"): partial(_by_key, "setdefault", True),
+    (dict, "update"): _update,
+    (dict, "keys"): lambda table: table.keys(),
+    (dict, "values"): lambda table: table.values(),
+    (dict, "items"): lambda table: table.items(),
+    (tuple, "_replace"): _named_fields,
+    (tuple, "_asdict"): lambda record: owned(record._asdict()),
+}
+CONTAINER_METHODS.update(_METHODS)
+implements(method="tolist")(lists.to_list)
+implements(method="bit_length")(traced(prelude.bit_length))
