@@ -305,3 +305,11 @@ def test_program(function):
 def test_an_error_shows_run_time_integers():
     with pytest.raises(TooLarge, match=r"^more than 2$"):
         stepwell.jit(own_exception)(np.ones(3), 2)
+
+
+def test_kernels_do_not_merge_past_a_branch_that_chooses_among_their_results():
+    def chosen(a, n):
+        u, v = a + 1, a * 2
+        return (u if n else v) + 0
+
+    assert_matches(chosen, np.arange(5.0), 1)

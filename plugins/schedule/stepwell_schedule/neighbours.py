@@ -94,7 +94,9 @@ class Neighbours(GroupRewriter):
         for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups))):
             group = groups[at]
             if self.is_candidate(group[0]) and len(group) < _MOST_KERNELS:
-                passed = [other for later in groups[at + 1 :] for other in later if other.effects]
+                later = (other for each in groups[at + 1 :] for other in each)
+                # A branch with no effects may still give a buffer another name.
+                passed = [other for other in later if other.effects or any(handovers(other))]
                 is_free = self._may_pass(group, passed) and not self._may_meet(group, [*passed, op])
                 if is_free and self.joins(group, op, region):
                     return at
