@@ -195,9 +195,7 @@ def command_line():
 def summarize(ratios):
     slow = sum(ratio < 0.9 for ratio in ratios)
     mean = statistics.geometric_mean(ratios)
-    print(
-        f"\n{len(ratios)} cases: geomean {mean:.2f}x NumPy, {slow} under 0.9x, worst {min(ratios):.2f}x"
-    )
+    print(f"\n{len(ratios)} cases: geomean {mean:.2f}x NumPy, {slow} under 0.9x")
 
 
 def main():

@@ -12,7 +12,7 @@ import numpy as np
 from stepwell.axiom import Interface
 from stepwell.errors import CompileError
 from stepwell.ir import Op
-from stepwell.types import Port
+from stepwell.types import Port, Shape
 
 Callbacks = Mapping[str, Callable[..., Sequence[Any]]]
 """Each takes one read-only array or NumPy scalar per operand, and returns one per result."""
@@ -56,12 +56,14 @@ class Callback(NamedTuple):
     def call(
         self, args: Sequence[Any], gives: Sequence[Port], keep: Callable[[int, Any], Any]
     ) -> list[Any]:
-        """Call it with loans and scalars. `keep(position, array)` copies an array that it gives.
+        """Call it with loans, copies and scalars. `keep(position, array)` copies what it gives.
 
         The memory that it was lent may change afterwards, so holding on to a view is an error.
         """
+        if Loan not in map(type, args):
+            return self._checked(self.function(*args), gives, keep)
         views = [np.asarray(arg) if type(arg) is Loan else arg for arg in args]
-        lent = [weakref.ref(view) for view in views if type(view) is np.ndarray]
+        lent = [weakref.ref(views[at]) for at, arg in enumerate(args) if type(arg) is Loan]
         results = self._checked(self.function(*views), gives, keep)
         views.clear()
         if _any_alive(lent):
@@ -76,16 +78,20 @@ class Callback(NamedTuple):
         if len(found) != len(gives):
             raise TypeError(f"{self.name} must give {len(gives)} results, not {len(found)}")
         results = []
-        for position, (value, (dtype, shape)) in enumerate(zip(found, gives, strict=True)):
-            array, wanted = np.asarray(value), shape or ()
-            fits = array.dtype == dtype and array.ndim == len(wanted)
-            if not (fits and all(n in (None, m) for n, m in zip(wanted, array.shape, strict=True))):
+        for position, (dtype, shape) in enumerate(gives):
+            array, wanted = np.asarray(found[position]), shape or ()
+            if array.dtype != dtype or not (array.shape == wanted or _fits(array.shape, wanted)):
                 raise TypeError(
                     f"{self.name} must give {dtype} of shape {wanted}, "
                     f"not {array.dtype} of shape {array.shape}"
                 )
             results.append(array[()] if shape is None else keep(position, array))
         return results
+
+
+def _fits(shape: Sequence[int], wanted: Shape) -> bool:
+    pairs = zip(wanted, shape, strict=False)
+    return len(shape) == len(wanted) and all(n is None or n == m for n, m in pairs)
 
 
 def _any_alive(references: Sequence[Callable[[], Any]]) -> bool:

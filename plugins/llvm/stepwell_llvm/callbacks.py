@@ -7,10 +7,10 @@ exception stays set in the thread while the code returns its status, and the ent
 from __future__ import annotations
 
 import ctypes
-import itertools
+import math
 import struct
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ from stepwell_llvm.words import address_of, call, do, either, set_word, word_at,
 from stepwell_mem.callbacks import callback
 
 _REQUEST = struct.Struct("4q")
+_LARGEST_COPIED = 1 << 16  # bytes
 _Allocate = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 4)
 _EndCall = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
@@ -65,7 +66,7 @@ class Site(NamedTuple):
 
     name: str
     words: int
-    takes: Sequence[Port]
+    takes: Sequence[Any]
     gives: Sequence[Port]
 
 
@@ -82,8 +83,10 @@ def sites_of(module: Module, ops: Sequence[Op], callbacks: Callbacks) -> list[Si
     return sites
 
 
-def _ports(listed: Sequence[Any]) -> list[Port]:
-    return [Port(dtype, None if shape is None else tuple(shape)) for dtype, shape in listed]
+def _ports(listed: Sequence[Any]) -> list[Any]:
+    """With dtypes in place of their names, which are slow to compare."""
+    made: Any = Port
+    return [made(np.dtype(dtype), shape if shape is None else (*shape,)) for dtype, shape in listed]
 
 
 def call_python(record: Value, site: Value, row: Value) -> Value:
@@ -125,21 +128,23 @@ class Server:
         def keep(position: int, array: Any) -> bytes:
             if not (address := self.allocate(record, array.size, array.itemsize)):
                 raise MemoryError("out of memory")
-            np.asarray(Loan(address, array.dtype, array.shape, lender, read_only=False))[...] = (
-                array
-            )
-            extents = zip(site.gives[position].shape or (), array.shape, strict=True)
-            words = [address, *(found for known, found in extents if known is None)]
-            return struct.pack(f"{len(words)}q", *words)
+            if (size := array.nbytes) <= _LARGEST_COPIED:
+                ctypes.memmove(address, array.tobytes(), size)
+            else:
+                target = Loan(address, array.dtype, array.shape, lender, read_only=False)
+                np.asarray(target)[...] = array
+            words, shape = [address], site.gives[position].shape or ()
+            if None in shape:
+                words += [array.shape[axis] for axis, n in enumerate(shape) if n is None]
+            return struct.pack("q" * len(words), *words)
 
         try:
-            given = ctypes.string_at(row, site.words * WORD)
-            args = list(_operands(site.takes, given, lender, stack=range(deepest, record)))
+            args = _operands(site, row, lender, stack=range(deepest, record))
             found = self.callbacks[number].call(args, site.gives, keep)
         except BaseException:
             self._bequeath(record, lender)
             raise
-        answer = b"".join(x if type(x) is bytes else x.tobytes().ljust(WORD, b"\0") for x in found)
+        answer = b"".join([x if type(x) is bytes else x.tobytes().ljust(WORD) for x in found])
         ctypes.memmove(row, answer, len(answer))
 
     def _bequeath(self, record: int, lender: _Lender) -> None:
@@ -151,17 +156,27 @@ class Server:
         weakref.finalize(lender, self.end_call, heir).atexit = False
 
 
-def _operands(ports: Sequence[Port], row: bytes, lender: _Lender, stack: range) -> Iterator[Any]:
-    words, positions = memoryview(row).cast("q") if row else [], itertools.count()
-    for dtype, shape in ports:
-        at = next(positions)
+def _operands(site: Site, row: int, lender: _Lender, stack: range) -> list[Any]:
+    """Small arrays are copied, which is quicker than to lend them. No lender can hold a frame."""
+    given = memoryview(ctypes.string_at(row, site.words * WORD))
+    words, at, operands = given.cast("q").tolist() if given else [], 0, list[Any]()
+    for dtype, shape in site.takes:
+        first, at = words[at], at + 1
         if shape is None:  # LLVM leaves the other bits of a stored i1 undefined
-            is_flag = dtype == "bool"
-            yield np.bool_(words[at] & 1) if is_flag else np.frombuffer(row, dtype, 1, at * WORD)[0]
+            is_flag, place = dtype == np.bool_, (at - 1) * WORD
+            operands.append(
+                np.bool_(first & 1) if is_flag else np.ndarray((), dtype, given, place)[()]
+            )
             continue
-        extents = [words[next(positions)] if n is None else n for n in shape]
-        loan = Loan(words[at], dtype, extents, lender)
-        yield Loan.of(np.array(loan)) if words[at] in stack else loan  # no lender can hold a frame
+        if None in shape:
+            rest, at = iter(words[at:]), at + shape.count(None)
+            shape = tuple([next(rest) if n is None else n for n in shape])
+        size = math.prod(shape) * dtype.itemsize
+        if size <= _LARGEST_COPIED or first in stack:
+            operands.append(np.ndarray(shape, dtype, ctypes.string_at(first, size)))
+        else:
+            operands.append(Loan(first, dtype, shape, lender))
+    return operands
 
 
 def _move_blocks(record: int, heir: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel h
     weibull zipf"""
 _OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
 _WORD = 2**64
+_THREAD = threading.local()
 
 
 def _size(size: Any) -> tuple[Any, ...]:
@@ -140,14 +142,14 @@ def _state_of(generator: Any) -> Any:
 
 def _from_state(method: Any, words: Any, /, *args: Any, **kwargs: Any) -> Any:
     high, low, step_high, step_low, has_half, half = words.tolist()
-    bits = np.random.PCG64(0)
-    bits.state = {
+    if (generator := getattr(_THREAD, "generator", None)) is None:
+        generator = _THREAD.generator = np.random.default_rng(0)  # slow to make, quick to set
+    generator.bit_generator.state = {
         "bit_generator": "PCG64",
         "state": {"state": high * _WORD + low, "inc": step_high * _WORD + step_low},
         "has_uint32": has_half,
         "uinteger": half,
     }
-    generator = np.random.Generator(bits)
     return method(generator, *args, **kwargs), _state_of(generator)
 
 

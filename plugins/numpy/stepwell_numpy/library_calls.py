@@ -17,7 +17,7 @@ from stepwell import CompileError, Type, Value, active
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import from_int, index, to_int
 from stepwell_numpy import memory, stand_ins
-from stepwell_numpy.nesting import flatten, leaves_of, unflatten
+from stepwell_numpy.nesting import flatten, is_nest, leaves_of, unflatten
 from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
 from stepwell_numpy.scalars import as_index, as_scalar, element_of
 from stepwell_numpy.signature import kind_of
@@ -263,51 +263,68 @@ class _Result(NamedTuple):
         return memory.adopt(value, extents, self.axes)
 
 
+def _nested(argument: Any, fetches: Iterator[Fetch]) -> Fetch:
+    """What makes one argument, which takes as many of the fetches as it has leaves."""
+    if not is_nest(argument):
+        return next(fetches)
+    own = [next(fetches) for _ in leaves_of(argument)]
+    like = unflatten(argument, iter([None] * len(own)))
+    return lambda given: unflatten(like, (fetch(given) for fetch in own))
+
+
 class _Site:
     """One call in the program, as it runs. It holds nothing of the trace."""
 
     def __init__(
         self, builder: _Builder, call: Any, fetches: Any, nesting: Any, results: Sequence[_Result]
     ) -> None:
-        self.function, self.name = builder.function, builder.name
-        self.call, self.fetches = unflatten(call, iter([None] * len(fetches))), fetches
+        self.function, self.name = np.errstate(all="ignore")(builder.function), builder.name
+        rest = iter(fetches)
+        self.args = [_nested(each, rest) for each in call[0]]
+        self.kwargs = {name: _nested(each, rest) for name, each in call[1].items()}
         self.nesting, self.results = nesting, [each._replace(extents=()) for each in results]
 
     def __call__(self, *given: Any) -> list[Any]:
-        passed = [fetch(given) for fetch in self.fetches]
-        args, kwargs = unflatten(self.call, iter(passed))
-        with np.errstate(all="ignore"):
-            found = self.function(*args, **kwargs)
+        args = [fetch(given) for fetch in self.args]
+        kwargs = {name: fetch(given) for name, fetch in self.kwargs.items()} if self.kwargs else {}
+        found = self.function(*args, **kwargs)
         if not self.results:
             return []
-        leaves: list[Any] = []
-        if flatten(found, leaves) != self.nesting:
+        leaves: list[Any] = [] if self.nesting else [found]
+        if self.nesting and flatten(found, leaves) != self.nesting:
             raise self._mismatch(f"a {type(found).__name__} of other parts")
         named: dict[str, int] = {}
         stored = []
-        for leaf, result in zip(leaves, self.results, strict=True):
-            if type(leaf) is not result.kind:
+        for at, result in enumerate(self.results):
+            if type(leaf := leaves[at]) is not result.kind:
                 raise self._mismatch(f"a {type(leaf).__name__}, not a {result.kind.__name__}")
-            if result.argument is not None and leaf is not passed[result.argument]:
-                raise self._mismatch("a new array, not its argument")
             if result.dtype is not None:
                 stored.append(self._stored(leaf, result, given, named))
             elif result.type:
                 stored.append(np.asarray(leaf, result.kind))
+            elif (own := result.argument) is not None and leaf is not leaves_of((args, kwargs))[
+                own
+            ]:
+                raise self._mismatch("a new array, not its argument")
         return stored
 
     def _stored(self, array: Any, result: _Result, given: Any, named: dict[str, int]) -> Any:
         """The array as its tensor holds it."""
-        if array.ndim != len(result.wanted):
+        shape = array.shape
+        if len(shape) != len(result.wanted):
             raise self._mismatch(f"an array of rank {array.ndim}, not {len(result.wanted)}")
-        wanted = tuple(
-            named.setdefault(n, found) if type(n) is str else n(given) if callable(n) else found
-            for n, found in zip(result.wanted, array.shape, strict=True)
-        )
-        if array.dtype != result.dtype or array.shape != wanted:
-            raise self._mismatch(f"{array.dtype} {array.shape}, not {result.dtype} {wanted}")
-        if any(type(x) is np.ndarray and np.may_share_memory(array, x) for x in given):
-            raise self._mismatch("a view of its argument")
+        wanted = list(shape)
+        for axis, n in enumerate(result.wanted):
+            if n is not None:
+                wanted[axis] = named.setdefault(n, shape[axis]) if isinstance(n, str) else n(given)
+        if array.dtype != result.dtype or shape != tuple(wanted):
+            raise self._mismatch(f"{array.dtype} {shape}, not {result.dtype} {tuple(wanted)}")
+        for x in given:
+            is_suspect = array.base is not None and type(x) is np.ndarray
+            if array is x or (is_suspect and np.may_share_memory(array, x)):
+                raise self._mismatch("a view of its argument")
+        if result.axes == tuple(range(len(shape))):
+            return array
         units = [axis for axis in range(array.ndim) if axis not in result.axes]
         return array.transpose(*units, *result.axes)[(*[0] * len(units), ...)]
 
