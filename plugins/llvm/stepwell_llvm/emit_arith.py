@@ -208,11 +208,11 @@ def emit_overflow_test(out: Emitter, op: Op) -> Any:
     return out.value(f"extractvalue {pair} {both}, 1")
 
 
-def shuffled(out: Emitter, typed: str, lanes: Any) -> str:
-    """A vector of the listed lanes of a typed operand."""
+def shuffled(out: Emitter, typed: str, lanes: Any, beyond: str = "poison") -> str:
+    """A vector of the listed lanes of a typed operand, and past its end of the `beyond` constant."""
     order = ", ".join(f"i32 {lane}" for lane in lanes)
     type = typed[: typed.index(">") + 1]
-    return out.value(f"shufflevector {typed}, {type} poison, <{len(lanes)} x i32> <{order}>")
+    return out.value(f"shufflevector {typed}, {type} {beyond}, <{len(lanes)} x i32> <{order}>")
 
 
 def splatted(out: Emitter, scalar: str, element: str, lanes: int) -> str:

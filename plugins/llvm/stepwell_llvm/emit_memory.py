@@ -135,8 +135,11 @@ def emit_load(out: Emitter, op: Op) -> Any:
         value = out.value(f"load {llvm_type(type)}, {source}")
     elif known := count[0].constant:
         part = llvm_type(VectorType(type.element, known))
-        lanes = [min(lane, known - 1) for lane in range(type.lanes)]
-        value = shuffled(out, f"{part} {out.value(f'load {part}, {source}')}", lanes)
+        # The rest are zeros: LLVM 22 miscompiles a select of a vector that repeats its last lane.
+        lanes = [min(lane, known) for lane in range(type.lanes)]
+        value = shuffled(
+            out, f"{part} {out.value(f'load {part}, {source}')}", lanes, "zeroinitializer"
+        )
     else:
         value = _masked(out, type, pointer, _mask(out, count[0], type))
     return _loaded(out, value, op.result.type)

@@ -234,3 +234,11 @@ PARTS = ["i", "j", "p", "[1]", "n", "-1", ":", "::-2", "None", "...", "r", "x > 
 def test_random_keys(parts, array):
     target = f"{array}[{', '.join(parts)},]"
     assert_cases_match(f"a = {target}; {target} = a * 2 + 1; a", GIVEN, "general")
+
+
+def test_a_masked_update_in_a_tail_of_two():
+    def doubled(c, v):
+        m = c[:, -1] > 0
+        v[m] = v[m] * 2
+
+    assert_matches(scheduled(doubled, True), -np.ones((130, 2)), np.arange(130.0))
