@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepwell.axiom import Axiom
+from stepwell.errors import ConfigError
 from stepwell.ir import Module
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
+    from stepwell.exporting import Exportable
     from stepwell.registry import Registry
 
 Entry = Callable[..., Any]
@@ -34,6 +36,18 @@ class Target:
     threads: int = 2
 
 
+class Processor(NamedTuple):
+    """What exported code is to run on. None stands for what this machine has."""
+
+    cpu: str | None = None
+    triple: str | None = None
+    threads: int | None = None
+
+
+HEADER_BANNER = "Written by Stepwell, which replaces this file."
+"""A header without these words is somebody's own, and is never overwritten."""
+
+
 class Backend(ABC):
     """The class behind an entry point in `stepwell.backends`."""
 
@@ -53,6 +67,14 @@ class Backend(ABC):
     @abstractmethod
     def load(self, module: Module, convention: Convention) -> Linker:
         """Make the module's first function callable from Python."""
+
+    def aimed_at(self, processor: Processor) -> Backend:
+        """A backend like this one, whose `target` and `export` are for that processor."""
+        raise ConfigError("this backend cannot write object files", hint="the llvm backend can")
+
+    def export(self, program: Exportable, name: str | None) -> tuple[bytes, str]:
+        """An object file that defines a C function of this name, and its header."""
+        raise NotImplementedError
 
 
 class CachingBackend(Backend):

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from stepwell import registry
+from stepwell.backend import Processor
+from stepwell.cache import MIB, DiskCache
 from stepwell.compiler import Compiler
 from stepwell.config import load_settings, names_in
 from stepwell.debugging import Debug, debug
@@ -66,6 +68,30 @@ def run(compiler: Compiler, options: argparse.Namespace) -> None:
         print(result)
 
 
+def compile_file(compiler: Compiler, options: argparse.Namespace) -> None:
+    """Write the first function of a file as an object file and a C header."""
+    from stepwell.exporting import Exportable, export  # here, as it imports NumPy
+
+    program = Exportable.plain(_read_module(compiler, options.file)[1])
+    processor = Processor(options.cpu, options.triple, options.threads)
+    export(compiler, program, options.output, options.name, processor)
+
+
+def show_cache(options: argparse.Namespace) -> None:
+    """Show the compile cache, or clear it."""
+    cache = DiskCache.of_user()
+    try:
+        if options.verb == "clear":
+            cache.clear()
+        files = cache.files()
+    except OSError as error:
+        raise StepwellError(f"cannot use {error.filename}: {error.strerror}") from None
+    size = sum(each.size for each in files) / MIB
+    print(f"folder:  {cache.folder}\nentries: {len(files)}")
+    print(f"size:    {size:.1f} of {cache.limit // MIB} MiB")
+    print(f"state:   {'on' if load_settings(Path()).cache else 'off'}")
+
+
 def _read_module(compiler: Compiler, file: str) -> tuple[str, Module]:
     name = "<stdin>" if file == "-" else file
     try:
@@ -109,6 +135,15 @@ def _add_settings(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_export(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("-o", dest="output", type=Path, required=True, metavar="OUT.o", help="OUT.h goes beside it")
+    add("--name", help="the name of the C function")
+    add("--cpu", help="the processor, as LLVM names it (default: this one)")
+    add("--triple", help="the architecture and system, as in aarch64-unknown-linux-gnu")
+    add("--threads", type=int, help="the most threads to use (default: as many as here)")
+
+
 def _add_debugging(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("debugging, to standard error").add_argument
     for what, shows in (
@@ -137,6 +172,8 @@ def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         "pipeline": list_pipeline,
         "opt": optimize,
         "run": run,
+        "compile": compile_file,
+        "cache": show_cache,
         "new": new,
     }
     for name, action in actions.items():
@@ -145,8 +182,13 @@ def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         if action is new:
             command.add_argument("name", metavar="NAME", help="the folder, which names the plugin")
             continue
+        if action is show_cache:
+            command.add_argument("verb", nargs="?", choices=["show", "clear"], default="show")
+            continue
         _add_settings(command)
-        if action in (optimize, run):
+        if action is compile_file:
+            _add_export(command)
+        if action in (optimize, run, compile_file):
             command.add_argument("file", metavar="FILE", help="a .swir file, or - for stdin")
             _add_debugging(command)
         if action is optimize:
@@ -163,8 +205,8 @@ def _parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _execute(options: argparse.Namespace) -> None:
-    if options.action is new:
-        new(options)
+    if options.action in (new, show_cache):
+        options.action(options)
         return
     phases: dict[str, dict[str, Any]] = {}
     for phase, name, value in options.option:

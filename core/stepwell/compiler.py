@@ -154,13 +154,13 @@ class Compiler:
         return module
 
     def code(self, module: Module) -> str:
-        return self.backend.code(self._for_backend(module))
+        return self.backend.code(self.lower_for_backend(module))
 
     def load(self, module: Module, convention: Convention) -> Linker:
         with COMPILING:
             if self.settings.cache and isinstance(self.backend, CachingBackend):
                 return self._load_through_cache(self.backend, module, convention)
-            return self.backend.load(self._for_backend(module), convention)
+            return self.backend.load(self.lower_for_backend(module), convention)
 
     def _load_through_cache(
         self, backend: CachingBackend, module: Module, convention: Convention
@@ -169,12 +169,12 @@ class Compiler:
 
         observers = self.registry.hook.stepwell_after_phase.get_hookimpls()
         is_watched = self.verifies or observers or debugging.current() != debugging.Debug()
-        lowered, is_hit = self._for_backend(module) if is_watched else None, True
+        lowered, is_hit = self.lower_for_backend(module) if is_watched else None, True
 
         def build() -> bytes:
             nonlocal is_hit
             is_hit = False
-            return backend.build(lowered or self._for_backend(module), convention)
+            return backend.build(lowered or self.lower_for_backend(module), convention)
 
         phases = repr([(phase.name, self._options(phase)) for phase in self.pipeline])
         parts = [self.settings.backend, phases, convention.outline.text, *module_parts(module)]
@@ -195,7 +195,8 @@ class Compiler:
 
         return self.load(module, convention)(misfit)
 
-    def _for_backend(self, module: Module) -> Module:
+    def lower_for_backend(self, module: Module) -> Module:
+        """The module after the whole pipeline, which must leave only what the backend accepts."""
         module = self.lower(module)
         if refused := {axiom for axiom in module.axioms if not self.backend.accepts(axiom)}:
             op = next(op for op in module.walk() if op.axiom in refused)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from stepwell import registry
-from stepwell.backend import Entry, Linker
+from stepwell.backend import Entry, Linker, Processor
 from stepwell.compiler import Compiler
 from stepwell.config import load_settings
 from stepwell.garbage import collecting_rarely
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class Frontend(Protocol):
-    """The class behind an entry point in `stepwell.frontends`. One instance serves one function."""
+    """The class behind an entry point in `stepwell.frontends`. One instance serves one function.
+
+    It may also have `exportable(args, kwargs, fixed_shapes)`, which gives an `Exportable`.
+    """
 
     def __init__(self, jitted: Jitted) -> None: ...
 
@@ -90,6 +94,32 @@ class Jitted:
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The kernels for these arguments, with their source lines and how each is run."""
         return Explanation(self.compiler, self.frontend.translate(*args, **kwargs))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        name: str | None = None,
+        fixed_shapes: bool = False,
+        cpu: str | None = None,
+        triple: str | None = None,
+        threads: int | None = None,
+    ) -> tuple[Path, Path]:
+        """Write an object file, and a C header beside it, for arguments like these examples.
+
+        They fix dtypes, ranks and memory orders, and with `fixed_shapes` extents too.
+        """
+        from stepwell.exporting import Exportable, export  # here, as it imports NumPy
+
+        if not isinstance(args, tuple | list):
+            raise TypeError("`args` must be a tuple of example arguments")
+        if describe := getattr(self.frontend, "exportable", None):
+            program = describe(tuple(args), dict(kwargs or {}), fixed_shapes)
+        else:
+            program = Exportable.plain(self.frontend.translate(*args, **kwargs or {}))
+        return export(self.compiler, program, Path(path), name, Processor(cpu, triple, threads))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

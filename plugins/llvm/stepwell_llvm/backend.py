@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stepwell import Axiom, CachingBackend, Module, Target
-from stepwell.backend import Linker, Remember
+from stepwell.backend import Linker, Processor, Remember
 from stepwell.errors import DisabledPluginError
 from stepwell_llvm.emitter import Emitter
 from stepwell_llvm.image import Image
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
+    from stepwell.exporting import Exportable
     from stepwell.registry import Registry
     from stepwell_llvm.machine import Machine
 
@@ -58,3 +59,15 @@ class LlvmBackend(CachingBackend):
         from stepwell_llvm import loader
 
         return loader.load(Image.from_bytes(image), convention, remember)
+
+    def aimed_at(self, processor: Processor) -> LlvmBackend:
+        from stepwell_llvm.export.processors import machine_for
+
+        aimed = type(self)(self.registry)
+        aimed.machine = machine_for(processor)
+        return aimed
+
+    def export(self, program: Exportable, name: str | None) -> tuple[bytes, str]:
+        from stepwell_llvm.export import assembler
+
+        return assembler.export(program, name, self.rules, self.machine)

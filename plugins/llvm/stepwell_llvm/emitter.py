@@ -89,6 +89,9 @@ class Emitter:
             f.name: f.name if f.attrs.get("c") else f"sw{i}." + re.sub(r"(?a)[^\w.]", "_", f.name)
             for i, f in enumerate(module.functions)
         }
+        self.exported = {
+            f.name for i, f in enumerate(module.functions) if f.attrs.get("c") or not i
+        }
         self.failures = [("", ""), ("MemoryError", "out of memory"), ("KeyboardInterrupt", "")]
         self.callbacks: list[Op] = []
         self.globals: dict[str, str] = {}
@@ -119,7 +122,7 @@ class Emitter:
         if not self.is_plain(function):
             params = ["ptr %call", "ptr %results", *params]
         self.leave(results)
-        exported = attrs.get("c") or function is self.module.main
+        exported = function.name in self.exported
         head = f"define {'' if exported else 'internal '}{self.return_type(function)} "
         head += f"{quoted(self.symbols[function.name])}({', '.join(params)}) nounwind"
         head += " alwaysinline" * bool(attrs.get("inline"))

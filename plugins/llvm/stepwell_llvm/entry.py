@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +20,6 @@ from stepwell.convention import (
     Result,
     ScalarResult,
     ports,
-    spread,
 )
 from stepwell.structure import MAX_CHECK_DETAILS, boolean, extern
 from stepwell_arith.operators import convert
@@ -29,10 +27,11 @@ from stepwell_arith.types import F64, I64, U8
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
 from stepwell_llvm.arguments import Gatherer, dense_strides, unbox
-from stepwell_llvm.emitter import Emitter, real, record_offsets
+from stepwell_llvm.emitter import Emitter, real
 from stepwell_llvm.image import ENTRY
 from stepwell_llvm.objects import new_reference
 from stepwell_llvm.record import ARGUMENTS, CALL_WORDS, WORD
+from stepwell_llvm.results import Results
 from stepwell_llvm.words import (
     address_of,
     c_function,
@@ -65,7 +64,6 @@ class EntryBuilder:
         binding, count = convention.binding, len(convention.params)
         self.gatherer = Gatherer(binding, count, self._address) if binding else None
         self.takes, self.gives = ports(self.main)
-        self.offsets = record_offsets(real(self.main.body.yields))
 
     def _address(self, thing: Any, kind: str = "object") -> Value:
         return address_of(f"sw.{kind}{self.convention.outline.numbers[id(thing)]}")
@@ -104,7 +102,7 @@ class EntryBuilder:
         if guards:
             give_up_unless(call("stepwell_guards_hold", self._address(guards), len(guards)).ne(0))
         status_slot = machine.scratch(words=2 + CALL_WORDS)
-        record, results = status_slot + WORD, machine.scratch(words=self.offsets[-1])
+        record, results = status_slot + WORD, Results(self.main)
         self.record = record
         heap.begin_call(record)
         write(record + ARGUMENTS, args)
@@ -112,7 +110,7 @@ class EntryBuilder:
             do("stepwell_listen", record)
         is_long = self._may_be_long(passed)
         thread = either(is_long, lambda: call("PyEval_SaveThread"), lambda: 0)
-        status = extern(record, results, *passed, symbol=self.symbol, results=(I64,))
+        status = extern(record, results.row, *passed, symbol=self.symbol, results=(I64,))
         when(is_long, lambda: do("PyEval_RestoreThread", thread))
         outcome = either(
             status.eq(0),
@@ -129,7 +127,7 @@ class EntryBuilder:
         bits = functools.reduce(operator.or_, [value for value, p in pairs if p.type is I64])
         return (bits & -self.short_below).ne(0)
 
-    def _succeed(self, results: Value, args: Value) -> Value:
+    def _succeed(self, results: Results, args: Value) -> Value:
         boxed = self._box(self.convention.result, results, args)
 
         def discard() -> int:
@@ -160,10 +158,8 @@ class EntryBuilder:
                 is_error &= status.ne(number)
         return either(is_error, unless_raised, lambda: 0)
 
-    def _box(self, result: Result, results: Value, args: Value) -> Value:
+    def _box(self, result: Result, results: Results, args: Value) -> Value:
         """A new reference, which is null or incomplete if an error was set."""
-        spans = spread(self.gives, real(self.main.body.yields))
-        slots = [results + self.offsets[at.start] * WORD for at in spans]
         match result:
             case FixedResult(value):
                 return new_reference(self._address(value))
@@ -171,11 +167,10 @@ class EntryBuilder:
                 return new_reference(read(args + position * WORD))
             case ScalarResult(index, kind):
                 return _box_scalar(
-                    slots[index], kind, self.gives[index], self._address(kind, "dtype")
+                    results.slot(index), kind, self.gives[index], self._address(kind, "dtype")
                 )
-            case ArrayResult(index, order, extents):
-                shape = None if extents is None else [read(slots[at]) for at in extents]
-                return _box_array(self.record, slots[index], self.gives[index], order, shape)
+            case ArrayResult(index, order):
+                return _box_array(self.record, *results.array(result), order, self.gives[index])
             case EitherResult(index, options):
 
                 def option(number: int) -> Value:
@@ -184,7 +179,9 @@ class EntryBuilder:
 
                     if number == len(options) - 1:
                         return this()
-                    return either(read(slots[index]).eq(number), this, lambda: option(number + 1))
+                    return either(
+                        read(results.slot(index)).eq(number), this, lambda: option(number + 1)
+                    )
 
                 return option(0)
         whole = call("PyTuple_New", len(result))
@@ -214,18 +211,13 @@ def _box_scalar(slot: Value, kind: type, port: Port, dtype: Value) -> Value:
 
 
 def _box_array(
-    record: Value, slot: Value, port: Port, order: Sequence[int], extents: Sequence[Value] | None
+    record: Value, data: Value, extents: Sequence[Value], order: Sequence[int], port: Port
 ) -> Value:
     dtype, rank = np.dtype(port.dtype), len(order)
-    unknown = (read(slot + position * WORD) for position in itertools.count(1))
-    if extents is None:
-        extents = [next(unknown) if n is None else word(n) for n in port.shape or ()]
     size, *strides = dense_strides(extents, dtype.itemsize)
     table = machine.scratch(words=2 * rank)
     for axis, extent, stride in zip(order, extents, strides, strict=True):
         write(table + axis * WORD, extent)
         write(table + (rank + axis) * WORD, stride)
-    data = call("stepwell_claim", record, read(slot), size)
-    return call(
-        "stepwell_new_array", data, address_of(f"sw.{dtype.name}"), rank, table, table + rank * WORD
-    )
+    owned, kind = call("stepwell_claim", record, data, size), address_of(f"sw.{dtype.name}")
+    return call("stepwell_new_array", owned, kind, rank, table, table + rank * WORD)

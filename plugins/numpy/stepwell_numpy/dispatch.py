@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepwell import CompileError, Location, Module, StepwellError
 from stepwell.backend import Linker
@@ -16,11 +16,14 @@ from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
 from stepwell.locking import COMPILING
 from stepwell_numpy.contributions import FunctionTable
-from stepwell_numpy.inputs import Knowledge
+from stepwell_numpy.inputs import MAX_GENERALIZATIONS, Knowledge
 from stepwell_numpy.nesting import flatten
 from stepwell_numpy.results import Call
 from stepwell_numpy.signature import ArrayKind, kind_of, overlapping
 from stepwell_numpy.translate import Translation, Translator
+
+if TYPE_CHECKING:
+    from stepwell.exporting import Exportable
 
 _MISFIT = object()
 _MOST_SPECULATIONS = 6  # specializations of one family before it assumes nothing that it need not
@@ -172,3 +175,14 @@ class Dispatcher:
         """As a first call with these arguments would, whatever has been compiled before."""
         with COMPILING:
             return self._translate((args, kwargs), Knowledge(), is_careful=False).module
+
+    def exportable(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], fixed_shapes: bool
+    ) -> Exportable:
+        """A C caller cannot compile again, so this assumes nothing that it need not."""
+        from stepwell_numpy.exported import exportable  # here, as few programs export
+
+        knowledge = Knowledge(generalizations=0 if fixed_shapes else MAX_GENERALIZATIONS)
+        with COMPILING:
+            made = self._translate((args, kwargs), knowledge, is_careful=True)
+        return exportable(self.jitted.__wrapped__, (args, kwargs), made, knowledge.hidden)

@@ -1,0 +1,1 @@
+"""Object files for C programs, which need no Python."""
