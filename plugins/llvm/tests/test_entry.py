@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from stepwell import BOOL, Compiler, Module, Settings, build_function, testing
+from stepwell.binding import Binding, Captured, Nest, Same
 from stepwell.convention import (
     ABSENT,
     MISFIT,
@@ -25,6 +26,7 @@ from stepwell.convention import (
     Guard,
     ScalarParam,
     ScalarResult,
+    StridedParam,
 )
 from stepwell.structure import check
 from stepwell_arith.types import F64, I64, NUMBERS, from_dtype
@@ -127,6 +129,49 @@ def test_overlap(written):
     views = [x[a:b] for a, b in itertools.combinations_with_replacement(range(4), 2)]
     for a, b in itertools.product(views, repeat=2):
         assert (entry(a, b) != "taken") == (any(written) and np.shares_memory(a, b))
+
+
+def strided_arrays():
+    memory = np.zeros(200)[100:]
+    steps = [-40, -8, 0, 8, 12, 16, 40]
+    for shape in [(2, 3), (1, 3), (3, 1), (0, 3)]:
+        for strides in itertools.product(steps, repeat=2):
+            yield np.lib.stride_tricks.as_strided(memory, shape, strides)
+    yield from (read_only(np.zeros((4, 4))[::2]), np.zeros((4, 4), int)[::2], np.zeros(4)[::2])
+
+
+@pytest.mark.parametrize("written", [False, True])
+@pytest.mark.parametrize(("is_unit", "standing"), [(True, ()), (False, ()), (False, (1,))])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=str)
+def test_strided_arrays(order, is_unit, standing, written):
+    takes = (VECTOR, *[("int64", None)] * 5)
+    function = build_function("f", [POINTER, *[I64] * 6], lambda p, *rest: rest, takes=takes)
+    param = StridedParam(DOUBLE, order, is_unit, standing, written)
+    entry = checked(function, Convention((param,), tuple(ScalarResult(i, int) for i in range(6))))
+    taken = sum(entry(given)[0] != "fallback" for given in strided_arrays())
+    assert taken or (standing and order == (1, 0))
+
+
+def test_a_binding():
+    state, marker = {"table": [1.5, MARKER]}, Same(MARKER)
+    binding = Binding(
+        (Nest(dict, (1, marker), (Same("a"), Same(1000))), 0),
+        (Same("key"),),
+        (Captured(Same(state), Same("table"), Nest(list, (2, marker))),),
+    )
+    function = build_function("f", [F64] * 3, lambda *_: ())
+    result = tuple(map(ArgumentResult, range(3)))
+    entry = checked(function, Convention((ScalarParam(float),) * 3, result, binding=binding))
+    table = {"a": 2.5, int("1000"): MARKER}
+    assert entry(table, **{"".join("key"): 3.5}) == (3.5, 2.5, 1.5)
+    assert entry(table, 3.5)[0] == entry(table, other=3.5)[0] == "fallback"
+    for wrong in ({"a": 2.5, 1e3: MARKER}, {1000: MARKER, "a": 2.5}, {"a": 2.5}, [2.5, MARKER]):
+        assert entry(wrong, key=3.5)[0] == "fallback"
+    for wrong in ([1.5], (1.5, MARKER), [1, MARKER], [1.5, None]):
+        state["table"] = wrong
+        assert entry(table, key=3.5)[0] == "fallback"
+    state.clear()
+    assert entry(table, key=3.5)[0] == "fallback"
 
 
 def test_fixed_params_counts_and_keywords():

@@ -15,7 +15,7 @@ from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
 from stepwell_numpy.values import is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")
-_INPUT, _ANY_LIST = object(), object()
+INPUT, ANY_LIST = object(), object()
 
 
 class Place(NamedTuple):
@@ -54,9 +54,7 @@ class Snapshot(NamedTuple):
 
 def _is_like(expected: Any, now: Any) -> bool:
     if not is_nest(expected):
-        return expected is now or (
-            type(now) is list if expected is _ANY_LIST else expected is _INPUT
-        )
+        return expected is now or (type(now) is list if expected is ANY_LIST else expected is INPUT)
     if type(now) is not type(expected) or len(now) != len(expected):
         return False
     if type(now) is dict:
@@ -89,7 +87,7 @@ class Captures:
         if place.identity not in self._traced:
             value = place.read()
             self._traced[place.identity], expected = self._trace(place, value)
-            if _is_frozen(value) and not any(leaf is _INPUT for leaf in leaves_of(expected)):
+            if _is_frozen(value) and not any(leaf is INPUT for leaf in leaves_of(expected)):
                 self.guards.append(Guard(holder, key, value))
             elif is_nest(value):
                 self.snapshots.append(Snapshot(place, expected))
@@ -103,7 +101,7 @@ class Captures:
     def _trace(self, place: Place, value: Any) -> tuple[Any, Any]:
         """The traced value, and what the real one must be like at a later call."""
         if is_nest(value):
-            expected = _ANY_LIST
+            expected = ANY_LIST
 
             def build() -> Any:
                 nonlocal expected
@@ -115,7 +113,7 @@ class Captures:
             traced = build() if isinstance(value, tuple) else self.note_container(place, build)
             return traced, expected
         if self._is_input(place, value):
-            return self.as_input(place), _INPUT
+            return self.as_input(place), INPUT
         require_plain(value)
         if is_number(value):
             self.numbers.append((place, value))

@@ -16,8 +16,9 @@ from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
 from stepwell.locking import COMPILING
 from stepwell_numpy.contributions import FunctionTable
+from stepwell_numpy.direct import direct_convention
 from stepwell_numpy.inputs import MAX_GENERALIZATIONS, Knowledge
-from stepwell_numpy.nesting import flatten
+from stepwell_numpy.nesting import flatten, unflatten
 from stepwell_numpy.results import Call
 from stepwell_numpy.signature import ArrayKind, kind_of, overlapping
 from stepwell_numpy.translate import Translation, Translator
@@ -33,10 +34,12 @@ _MOST_ATTEMPTS = 8  # compilations for one call; more than one only if another t
 
 
 class _Specialization:
-    def __init__(self, translation: Translation, linker: Linker) -> None:
+    """If it `is_direct`, its entry takes the call's own arguments and gives the result."""
+
+    def __init__(self, translation: Translation, linker: Linker, is_direct: bool) -> None:
         self.translation, self.linker = translation._replace(module=Module(())), linker
-        self.entry = linker(lambda *args: _MISFIT)
-        self.copied = translation.signature.copied
+        self.entry = linker(lambda *args, **kwargs: _MISFIT)
+        self.copied, self.is_direct = translation.signature.copied, is_direct
 
     def is_current(self) -> bool:
         """Whether the captured state is as it was."""
@@ -49,16 +52,17 @@ class _Specialization:
         made, signature = self.translation, self.translation.signature
         count = len(signature.kinds)
         leaves = leaves[:count]
-        if kinds[:count] != signature.kinds or not all(each.holds() for each in made.snapshots):
+        if kinds[:count] != signature.kinds:
             return _MISFIT
-        if not made.updates.are_apart(call):
+        if self.is_direct:
+            args, kwargs = unflatten(call, iter(self._as_compiled(leaves)))
+            return self.entry(*args, **kwargs)
+        if not (all(each.holds() for each in made.snapshots) and made.updates.are_apart(call)):
             return _MISFIT
         hides_overlap = signature.groups or self.copied  # otherwise the entry itself checks
         if hides_overlap and signature.groups != overlapping(leaves, made.written):
             return _MISFIT
-        arguments = signature.arguments(leaves)
-        for at, param in enumerate(made.convention.params):
-            arguments[at] = getattr(param, "value", arguments[at])  # equal, but maybe not identical
+        arguments = self._as_compiled(signature.arguments(leaves))
         try:
             result = self.entry(*arguments)
         finally:
@@ -67,9 +71,14 @@ class _Specialization:
             return result
         return made.finish(result, Call(leaves, arguments, {}, call))
 
+    def _as_compiled(self, arguments: Sequence[Any]) -> list[Any]:
+        """A constant may be equal to the one that was compiled for, and not identical."""
+        pairs = zip(self.translation.convention.params, arguments, strict=True)
+        return [getattr(param, "value", argument) for param, argument in pairs]
+
     def _copy_back(self, leaves: Sequence[Any], arguments: Sequence[Any]) -> None:
         changed = self.translation.written.intersection(self.copied)
-        for position, feed in self.translation.signature.placed(leaves) if changed else ():
+        for position, feed in self.translation.signature.placed() if changed else ():
             if isinstance(feed, int) and feed in changed:
                 leaves[feed][...] = arguments[position]
 
@@ -150,10 +159,12 @@ class Dispatcher:
             raise CompileError(cause, Location(code.co_filename, code.co_firstlineno))
         family.drop_stale()
         made = self._translate(call, family.knowledge, len(family.members) >= _MOST_SPECULATIONS)
-        family.members.append(_Specialization(made, self.jitted.load(made.module, made.convention)))
+        if direct := direct_convention(made, call, family.knowledge.hidden):
+            made = made._replace(convention=direct)
+        linker = self.jitted.load(made.module, made.convention)
+        family.members.append(_Specialization(made, linker, is_direct=direct is not None))
         members = [each for family in self.families.values() for each in family.members]
-        direct = [member.linker for member in members if member.translation.is_direct]
-        self.jitted.install(direct[-_MOST_INSTALLED:])
+        self.jitted.install([each.linker for each in members if each.is_direct][-_MOST_INSTALLED:])
 
     def _translate(self, call: Any, knowledge: Knowledge, is_careful: bool) -> Translation:
         jitted = self.jitted

@@ -68,7 +68,7 @@ class Inputs:
         self.signature, self.leaves, self.location = signature, leaves, location
         self.knowledge, self.equal = knowledge, equal
         self.arguments = signature.arguments(leaves)
-        self.feeds = dict(signature.placed(leaves))
+        self.feeds = dict(signature.placed())
         self.traced: list[Any] = list(leaves)
         self.keys: dict[Value, Key] = {}
         self._values: dict[Key, Value] = {}

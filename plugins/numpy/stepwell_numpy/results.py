@@ -114,8 +114,8 @@ def _may_be_new(base: Base) -> bool:
 class Exporter:
     """`values` collects the results of the function in the IR."""
 
-    def __init__(self, inputs: Inputs, outside: Outside, is_direct: bool) -> None:
-        self.inputs, self.outside, self.is_direct = inputs, outside, is_direct
+    def __init__(self, inputs: Inputs, outside: Outside) -> None:
+        self.inputs, self.outside = inputs, outside
         self.values: list[Value] = []
         self.shared: dict[Base, Result] = {}
         self.kept: list[Any] = []  # so that no id is used twice
@@ -235,8 +235,9 @@ class Exporter:
         )
 
     def _leaf(self, number: int) -> Export:
-        if self.is_direct:
-            return Export(ArgumentResult(number))
+        for position, feed in self.inputs.feeds.items():
+            if feed == number and self.inputs.arguments[position] is self.inputs.leaves[number]:
+                return Export(ArgumentResult(position))
         return Export(FixedResult(None), lambda given, call: call.leaves[number])
 
     def _view_of_input(self, array: Array, position: int) -> Export:

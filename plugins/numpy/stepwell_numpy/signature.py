@@ -91,13 +91,13 @@ class Signature(NamedTuple):
                 feeds.append(Span((number,)) if is_strided else number)
         return feeds
 
-    def placed(self, leaves: Sequence[Any]) -> Iterator[tuple[int, int | Span]]:
+    def placed(self) -> Iterator[tuple[int, int | Span]]:
         """Each feed, with the position of its first argument."""
         position = 0
         for feed in self.feeds():
             yield position, feed
             members = feed.members if isinstance(feed, Span) else ()
-            position += 1 + sum(1 + 2 * leaves[number].ndim for number in members)
+            position += 1 + sum(1 + 2 * len(self.kinds[number].order) for number in members)
 
     def arguments(self, leaves: Sequence[Any]) -> list[Any]:
         arguments: list[Any] = []

@@ -20,10 +20,7 @@ from stepwell_numpy.values import Array
 
 
 class Translation(NamedTuple):
-    """If `is_direct`, the compiled code takes the call's own arguments and gives its result.
-
-    `written` numbers the leaves that it may write.
-    """
+    """`written` numbers the leaves that the compiled code may write."""
 
     module: Module
     convention: Convention
@@ -32,7 +29,7 @@ class Translation(NamedTuple):
     snapshots: Sequence[Snapshot]
     captured_numbers: Sequence[tuple[Place, Any]]
     written: set[int]
-    is_direct: bool
+    relies_on_read_only: bool
     updates: Updates
 
 
@@ -91,16 +88,13 @@ class Translator:
         captures = Captures(
             lambda place: self._hidden(inputs, place), self.knowledge.varying_places
         )
-        args = self.call[0]
-        is_direct = len(inputs.arguments) == len(args) and not self.call[1]
-        is_direct = is_direct and all(a is b for a, b in zip(args, inputs.arguments, strict=True))
         with trace.running():
             inputs.bind(trace, trace.builder.top.params)
             tracer, call = Tracer(self.table, captures), unflatten(self.call, iter(inputs.traced))
             outside = Outside(self.changed, captures, call)
             trace.call, trace.attribute = tracer.calls.call, tracer.calls.attribute
             trace.read, trace.assign, trace.as_arrays = captures.read, outside.assign, as_arrays
-            exporter, updates = Exporter(inputs, outside, is_direct), Updates((), (), ())
+            exporter, updates = Exporter(inputs, outside), Updates((), (), ())
             try:
                 result = tracer.calls.call(self.function, *call)
                 trace.builder.location = tracer.result_location or self.location
@@ -122,7 +116,7 @@ class Translator:
             captures.snapshots,
             captures.numbers,
             written,
-            is_direct and not (export.finish or captures.snapshots or trace.relies_on_read_only),
+            trace.relies_on_read_only,
             updates,
         )
 
