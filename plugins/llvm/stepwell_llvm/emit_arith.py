@@ -209,7 +209,7 @@ def emit_overflow_test(out: Emitter, op: Op) -> Any:
 
 
 def shuffled(out: Emitter, typed: str, lanes: Any, beyond: str = "poison") -> str:
-    """A vector of the listed lanes of a typed operand, and past its end of the `beyond` constant."""
+    """A vector of the listed lanes of a typed operand. Those past its end are `beyond`."""
     order = ", ".join(f"i32 {lane}" for lane in lanes)
     type = typed[: typed.index(">") + 1]
     return out.value(f"shufflevector {typed}, {type} {beyond}, <{len(lanes)} x i32> <{order}>")
