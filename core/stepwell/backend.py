@@ -76,6 +76,10 @@ class Backend(ABC):
         """An object file that defines a C function of this name, and its header."""
         raise NotImplementedError
 
+    def adapt(self, call: Entry) -> Entry:
+        """What callers of a jitted function get for `call`, to convert arguments and results."""
+        return call
+
 
 class CachingBackend(Backend):
     """A backend whose code can outlive the process, so that the core caches it."""

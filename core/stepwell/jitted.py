@@ -62,7 +62,7 @@ class Jitted:
             _ = self.compiler.backend.target  # if it cannot be set up, fail here and not in a call
             frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)
             self.frontend: Frontend = frontend(self)
-        self.__call__ = self.frontend
+        self.install([])
 
     @property
     def cache_hits(self) -> int:
@@ -80,20 +80,24 @@ class Jitted:
         entry: Entry = self.frontend
         for link in reversed(linkers):
             entry = link(entry)
-        self.__call__ = entry
+        self.__call__ = self.compiler.backend.adapt(entry)
+
+    @property
+    def _translate(self) -> Entry:
+        return self.compiler.backend.adapt(self.frontend.translate)
 
     def ir(self, *args: Any, after: str | None = None, **kwargs: Any) -> str:
         """The IR for these arguments, from the frontend or after the named phase."""
-        module = self.frontend.translate(*args, **kwargs)
+        module = self._translate(*args, **kwargs)
         return print_module(module if after is None else self.compiler.lower(module, after))
 
     def code(self, *args: Any, **kwargs: Any) -> str:
         """What the backend emits for these arguments."""
-        return self.compiler.code(self.frontend.translate(*args, **kwargs))
+        return self.compiler.code(self._translate(*args, **kwargs))
 
     def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """The kernels for these arguments, with their source lines and how each is run."""
-        return Explanation(self.compiler, self.frontend.translate(*args, **kwargs))
+        return Explanation(self.compiler, self._translate(*args, **kwargs))
 
     def export(
         self,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class LlvmBackend(CachingBackend):
     def __init__(self, registry: Registry) -> None:
         super().__init__(registry)
-        if not hasattr(registry.hook, "stepwell_llvm_emitters"):
+        if "llvm" not in registry.plugins:
             raise DisabledPluginError("the llvm backend needs the llvm plugin, which is disabled")
         self.rules = [rule for rules in registry.hook.stepwell_llvm_emitters() for rule in rules]
         self.axioms = {axiom for rule in self.rules for axiom in rule.axioms}
