@@ -82,6 +82,17 @@ def select_known_side(op: Op) -> Replacement:
 
 
 @arith.select.normalizer
+def take_extreme_instead(op: Op) -> Replacement:
+    """x < y ? x : y  =>  min(x, y), for integers"""
+    test, x, y = op.operands[0].made_by(arith.compare), *op.operands[1:]
+    if test is None or kind_of(x.type) not in "iu" or set(test.operands) != {x, y}:
+        return None
+    if (side := test.attrs["predicate"][0]) not in "lg":
+        return None
+    return (arith.minimum if (side == "l") == (test.operands[0] is x) else arith.maximum)(x, y)
+
+
+@arith.select.normalizer
 def select_operand_instead(op: Op) -> Replacement:
     """c ? x ^ k : x  =>  x ^ (c ? k : 0), where the choice need not wait for x"""
     condition, changed, x = op.operands

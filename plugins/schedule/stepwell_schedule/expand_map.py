@@ -23,7 +23,7 @@ from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, prod
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_, for_range, in_parallel, reduce
 from stepwell_affine.ranges import MAX_EXTENT, at_most
-from stepwell_buffer.axioms import for_each
+from stepwell_buffer.axioms import for_each, read
 from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_schedule import costs
 from stepwell_schedule.expansion import Expansion, Site, fill_in, is_list
@@ -34,6 +34,7 @@ _TASKS_PER_THREAD = 16
 _FEWEST_THREADED_ROWS = 8
 _LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
 _ROWS_SHARING_A_READ = 4
+_FEWEST_SHARED_READS = 6
 _MOST_LANES = 64
 _MOST_COPIES = 32
 
@@ -140,7 +141,7 @@ def decide(kernel: Kernel, site: Site) -> None:
         if shared := _rows_that_share_reads(kernel, order, lane, across):
             rows = costs.guess(kernel.extents[kernel.axes[shared[0]]])
             vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
-            room = site.target.vector_registers * 3 // 4 // (vectors * len(shared[1].results))
+            room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
         threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
@@ -185,8 +186,8 @@ def _accumulating(ops: Sequence[Op]) -> list[Op]:
 
 def _rows_that_share_reads(
     kernel: Kernel, order: Sequence[int], lane: Value | None, across: set[Op]
-) -> tuple[int, Op] | None:
-    """An axis whose points would each read the same vector again, and the loop where they do."""
+) -> tuple[int, int] | None:
+    """An axis whose points would each read the same vectors again, and what each accumulates."""
     for axis in [axis for axis in order if kernel.axes[axis] is not lane][-1:]:
         row = kernel.axes[axis]
         for op in _accumulating(kernel.ops) if row not in kernel.rigid else ():
@@ -196,7 +197,12 @@ def _rows_that_share_reads(
             is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY
             is_long = op.axiom is for_ or costs.trips(op) > LONGEST_SHORT_REDUCTION
             if is_shared and is_light and is_long and row in kernel.varies(*op.results):
-                return axis, op
+                return axis, len(op.results)
+        reads = [kernel.varies(*op.operands) for op in kernel.ops if op.axiom is read]
+        count = sum(lane in loops and row not in loops for loops in reads)
+        is_product = count >= _FEWEST_SHARED_READS and costs.weight(kernel.ops) <= 4 * count
+        if is_product and row not in kernel.rigid and kernel.axes[order[-1]] is lane:
+            return axis, 1  # as in a product whose short sum has been unrolled
     return None
 
 

@@ -20,6 +20,7 @@ from stepwell_schedule.kernel import Access, Kernel
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
 _MOST_KERNELS = 64
 
+Place = tuple[Value, list[Form]]
 Moves = dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]]
 """For some buffers: from new coordinates, the buffer and the coordinates to use instead."""
 
@@ -121,13 +122,13 @@ class Neighbours(GroupRewriter):
         """The buffers that one op writes and the other reads or writes."""
         return self.footprint(first).clashes(self.footprint(second))
 
-    def places(self, ops: Sequence[Op], memory: Value) -> list[tuple[Value, list[Form]]]:
+    def places(self, ops: Sequence[Op], memory: Value, only_writes: bool = False) -> list[Place]:
         """Each access of these kernels to a buffer, in terms of the first kernel's axes."""
         found = []
         for kernel in map(self.kernel, ops):
             same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
             for access in kernel.accesses:
-                if memory_of(access.buffer) is memory:
+                if memory_of(access.buffer) is memory and (access.writes or not only_writes):
                     found.append(
                         (access.buffer, [form(v).substitute(same) for v in access.coordinates])
                     )

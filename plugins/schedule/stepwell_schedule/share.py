@@ -5,6 +5,7 @@ from stepwell_affine.loops import for_
 from stepwell_buffer.axioms import map_
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.promote import Promoter
+from stepwell_schedule.recurrences import carry_last_write
 from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
@@ -14,10 +15,10 @@ from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_i
 def _through_loops(function: Function, threads: int) -> Function:
     sinker = LoopSinker(threads)
     sunk = sinker.function(function)
-    if not sinker.has_sunk:
-        return Promoter(function).function(function)
-    function = Promoter(sunk).function(sunk)
-    return KernelMerger().apply(Rewriter([skip_idle_trips]).function(function))
+    function = sunk if sinker.has_sunk else function
+    function = Promoter(function).function(function)
+    function = Rewriter([carry_last_write, skip_idle_trips]).function(function)
+    return KernelMerger().apply(function) if sinker.has_sunk else function
 
 
 def _run(function: Function, context: Context) -> Function:

@@ -17,14 +17,14 @@ from stepwell import Function, IRError, Op, Region, Replacement, Rule, Value, ac
 from stepwell.errors import raise_all
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import index
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import allocate, for_each, map_
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule.costs import guess
 from stepwell_schedule.expansion import is_list
 from stepwell_schedule.kernel import Kernel, accesses_in, loops_of
 from stepwell_schedule.layout import why_malformed
-from stepwell_schedule.neighbours import Neighbours
+from stepwell_schedule.neighbours import Neighbours, Place
 
 _FEWEST_ROWS = 8
 _FEW_COLUMNS = 4  # as many streams cost nothing, and fill no register tile
@@ -45,6 +45,12 @@ def _can_share(kernel: Kernel, depth: int) -> bool:
     reads = [kernel.varies(*a.coordinates) for a in accesses_in(kernel.long_reductions)]
     is_tiled = any(loops & rest and not shared <= loops for loops in reads)
     return not is_tiled or math.prod(guess(kernel.extents[axis]) for axis in rest) <= _FEW_COLUMNS
+
+
+def _misses(inner: set[Value], place: Place, written: Place) -> bool:
+    """Whether it lies, at a coordinate that no point changes, outside all that is written."""
+    pairs = zip(place[1], written[1], strict=True) if place[0] is written[0] else ()
+    return any(inner.isdisjoint(a.atoms) and differ(a, b) for a, b in pairs)
 
 
 def _row(kernel: Kernel, depth: int) -> int:
@@ -70,6 +76,9 @@ class _Sharer(Neighbours):
     def _shared_axes(self, ops: Sequence[Op], memory: Value, depth: int) -> list[int] | None:
         """For each shared loop, the buffer's axis that it alone steps along in every access."""
         kernel, places = self.kernel(ops[0]), self.places(ops, memory)
+        written = self.places(ops, memory, only_writes=True)
+        inner = {value for op in ops for value in self.kernel(op).depends}
+        places = [place for place in places if not all(_misses(inner, place, w) for w in written)]
         (buffer, first), axes = places[0], []
         for loop in kernel.axes[:depth]:
             for axis, coordinate in enumerate(first):

@@ -27,7 +27,9 @@ from stepwell_affine.loops import reduce, reduce_extents
 from stepwell_affine.ranges import BOUNDS, form
 from stepwell_arith.axioms import LANEWISE
 from stepwell_buffer.kernels import dependences, is_long
+from stepwell_tensor.arrange import arrange
 from stepwell_tensor.axioms import dim, generate, get, is_tensor, update
+from stepwell_tensor.prune import prune
 from stepwell_tensor.reading import KERNELS, tensors_consumed, tensors_used
 from stepwell_tensor.siblings import merge_siblings
 
@@ -278,7 +280,7 @@ def take_extent_from_producer(new: _Inliner, op: Op) -> Replacement:
 
 
 def _run(function: Function, context: Context) -> Function:
-    function = merge_siblings(function)
+    function = merge_siblings(arrange(prune(function)))
     inlined: set[Value] = set()
     _Planner(function.body, inlined, context.options["spare-cost"]).plan()
     if inlined or context.rules:

@@ -27,6 +27,7 @@ from stepwell.errors import suggest
 from stepwell.structure import CARRIES, branch, call, if_
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
+from stepwell_affine.ranges import at_most
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer import callbacks as buffer_callbacks
 from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, memory_of
@@ -37,11 +38,12 @@ from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
 from stepwell_tensor.callbacks import callback
 from stepwell_tensor.calls import Callees
-from stepwell_tensor.overlap import clashing_reads
+from stepwell_tensor.overlap import clashing_reads, is_in_written_row
 from stepwell_tensor.reading import tensors_used
 from stepwell_tensor.storage import Extent, Storage
 
 POLICIES = ("in-place", "always-copy")
+_LONG_ROW = 32
 
 
 class ToBuffers(Rewriter):
@@ -240,16 +242,21 @@ def lower_empty(new: ToBuffers, op: Op) -> Replacement:
 
 @rule(tensor.generate)
 def lower_generate(new: ToBuffers, op: Op) -> Replacement:
-    """A result takes over the buffer of a spent tensor, if each element only replaces its own."""
+    """A result takes over the buffer of a spent tensor, if each element only replaces its own.
+
+    One that a loop carries is also taken if the reads that stand in the way are small.
+    """
     extents, point = list(new.all(op.operands)), op.regions[0].params
-    donors = [
-        value
+    clashes = {
+        value: clashing_reads(op, value, point)
         for value in op.regions[0].captures
-        if is_tensor(value)
-        and new.may_overwrite(value)
-        and extents_of(new[value]) == extents
-        and not clashing_reads(op, value, point)
-    ]
+        if is_tensor(value) and new.may_overwrite(value) and extents_of(new[value]) == extents
+    }
+    donors = [value for value, reads in clashes.items() if not reads]
+    for value, reads in clashes.items() if not donors and len(op.results) == 1 else ():
+        if value.is_param and value.type is op.result.type and _are_small(op, reads):
+            _in_place(new, op, reads, point, new[value])
+            return new.all([value])
     donors.sort(key=lambda value: not value.is_param)  # a loop then keeps its buffer
     targets = []
     for result in op.results:
@@ -259,47 +266,72 @@ def lower_generate(new: ToBuffers, op: Op) -> Replacement:
     return new.fill(op, targets)
 
 
+def _put(new: ToBuffers, op: Op, target: Value, point: Sequence[Value]) -> None:
+    value, *at = new.element(op, point)
+    target[at if op.axiom is tensor.update else point] = value
+
+
 @rule(tensor.update)
 def lower_update(new: ToBuffers, op: Op) -> Replacement:
     """Reads that the kernel might overwrite are made first: they alone, or else the window."""
     (region,), old, extents = op.regions, op.operands[0], new.all(op.operands[1:])
     target = new.target(op)
     clashes = clashing_reads(op, old, region.yields[1:]) if target is new[old] else []
-
-    def store(element: Callable[[Sequence[Value]], Value | None]) -> None:
-        def body(*point: Value) -> None:
-            value, *at = new.element(op, point)
-            staged = element(point)
-            target[at] = value if staged is None else staged
-
-        for_each(extents, body)
-
-    if _stage_reads(new, op, clashes):
-        store(lambda point: None)
+    if _are_small(op, clashes):
+        _in_place(new, op, clashes, region.yields[1:], target)
     elif old in Region(region.params, region.ops, region.yields[1:], prune=True).captures:
         # Where it writes depends on what it overwrites, so a staged window would go astray.
         new.bind([old], [duplicate(target)])
-        store(lambda point: None)
+        _in_place(new, op, [], (), target)
         new.bind([old], [target])
     else:
         window = allocate(old.type.element, extents)
         for_each(extents, lambda *at: buffer.write.emit(window, new.element(op, at)[0], *at))
-        store(window.__getitem__)
+        for_each(
+            extents, lambda *at: buffer.write.emit(target, window[at], *new.element(op, at)[1:])
+        )
     return target
 
 
-def _stage_reads(new: ToBuffers, op: Op, reads: Sequence[Op]) -> bool:
-    """Copy out what these reads see, if each spans fewer axes than the window does."""
-    if not reads:
-        return True
-    params, extents, depends = op.regions[0].params, new.all(op.operands[1:]), dependences(op)
-    spans = [[p for p in params if any(p in depends.get(v, ()) for v in r.operands)] for r in reads]
-    is_plain = all(read in op.regions[0].ops and read.axiom is tensor.get for read in reads)
-    if not is_plain or any(len(span) == len(params) for span in spans):
-        return False
-    for read, span in zip(reads, spans, strict=True):
-        _stage_read(new, op, read, span, extents)
-    return True
+def _span(op: Op, read: Op) -> list[Value]:
+    """The axes of the kernel's grid that a read moves along."""
+    depends = dependences(op)[read.result]
+    return [param for param in op.regions[0].params if param in depends]
+
+
+def _are_small(op: Op, reads: Sequence[Op]) -> bool:
+    """Whether each of these reads spans fewer axes than the kernel does."""
+    (region,) = op.regions
+    is_plain = all(read in region.ops and read.axiom is tensor.get for read in reads)
+    return is_plain and all(len(_span(op, read)) < len(region.params) for read in reads)
+
+
+def _in_place(
+    new: ToBuffers, op: Op, reads: Sequence[Op], written: Sequence[Value], target: Value
+) -> None:
+    """Copy out what the reads see. Those in the row being written wait until that row begins."""
+    params = op.regions[0].params
+    extents = new.all(op.operands[len(op.operands) - len(params) :])
+    own = [
+        read
+        for read in reads
+        if _span(op, read) == [params[0]]
+        and all(at_most(_LONG_ROW, extent) for extent in extents[1:])
+        and is_in_written_row(op, read, written)
+    ]
+    for read in reads:
+        if read not in own:
+            _stage_read(new, op, read, _span(op, read), extents)
+
+    def row(i: Value) -> None:
+        new.element(op, [i, *[index(0)] * len(params[1:])])
+        new.staged |= {read: partial(lambda value: value, new[read.result]) for read in own}
+        for_each(extents[1:], lambda *rest: _put(new, op, target, [i, *rest]))
+
+    if own:
+        for_each(extents[:1], row)
+    else:
+        for_each(extents, lambda *point: _put(new, op, target, point))
 
 
 def _stage_read(

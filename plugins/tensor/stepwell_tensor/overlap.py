@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from stepwell import Op, Value
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import at_most, form, less
+from stepwell_buffer.kernels import dependences
 from stepwell_tensor.axioms import get
 
 
@@ -22,6 +23,15 @@ def clashing_reads(kernel: Op, tensor: Value, written: Sequence[Value]) -> list[
         if (tensor in op.operands or any(tensor in region.yields for region in op.regions))
         and not (op.axiom is get and _is_harmless(op.operands[1:], written, grid, inner))
     ]
+
+
+def is_in_written_row(kernel: Op, read: Op, written: Sequence[Value]) -> bool:
+    """Whether only points with the same first coordinate can write what this reads."""
+    row, inner = form(kernel.regions[0].params[0]), dependences(kernel)
+    return any(
+        form(ours) == form(theirs) and (form(ours) - row).atoms.isdisjoint(inner)
+        for ours, theirs in zip(read.operands[1:], written, strict=True)
+    )
 
 
 def _is_harmless(
