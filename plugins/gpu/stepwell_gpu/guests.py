@@ -146,8 +146,8 @@ class Guests:
         device, (low, high) = self.device, byte_bounds(array)
         twin = self._twin_of(low) if array.size else None
         shift = twin.device_start - twin.start if twin else 0
-        # PyTorch takes no negative strides, and JAX only dense arrays, which it never writes.
-        is_shareable = array.flags.writeable or array.flags.forc
+        # PyTorch takes no negative strides, and JAX, which never writes, only whole blocks.
+        is_shareable = array.flags.writeable or (array.flags.forc and (low + shift) % 256 == 0)
         if twin and is_shareable and min(array.strides, default=0) >= 0:
             return Layout.like(array, array.ctypes.data + shift, twin.owner)
         with device.current():
