@@ -41,7 +41,6 @@ from stepwell_buffer.literals import expand_literals
 from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.spares import Spares, assign_sites
 from stepwell_buffer.stack import stack_buffers
-from stepwell_mem.axioms import HOST
 
 Owned = dict[Value, Value]
 """The old buffers that a region must dispose of, each with whether it owns the memory."""
@@ -83,8 +82,7 @@ class _Freer(Rewriter):
         made = [result for op in families.makers if allocates(op) for result in op.results]
         self.managed = {families[buffer] for buffer in _buffers(made)}
         self.owners: dict[Value, set[Value]] = {}
-        on_heap = (op for op in families.makers if op.axiom is alloc and op not in self.on_stack)
-        self.reusable = {op for op in on_heap if op.result.type.space == HOST}
+        self.reusable = {op for op in families.makers if op.axiom is alloc} - self.on_stack
         self.sites_in = functools.cache(self._assign_sites)
         self.site_of: dict[Value, Op] = {}
         self.spares = Spares()
