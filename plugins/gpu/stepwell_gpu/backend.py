@@ -79,7 +79,9 @@ class _DeviceBackend(Backend):
         native = host(lambda *args, **kwargs: _MISFIT)
 
         def entry(*args: Any, **kwargs: Any) -> Any:
-            with calling(kernels, _GUESTS.get() or Guests((), self.device)):
+            guests = _GUESTS.get() or Guests((), self.device)
+            guests.note_gaps(args)  # of captured arrays too
+            with calling(kernels, guests):
                 result = native(*args, **kwargs)
             return fallback(*args, **kwargs) if result is _MISFIT else result
 
@@ -97,7 +99,7 @@ class CudaBackend(_DeviceBackend, CachingBackend):
         return self.host.identity
 
     def build(self, module: Module, convention: Convention) -> bytes:
-        host, device, kernels = halves(module, convention)
+        host, device, kernels = halves(module)
         header = json.dumps([self._ptx(device) if kernels else "", kernels]).encode()
         return header + b"\n" + self.host.build(host, _serving(convention))
 
@@ -114,6 +116,6 @@ class SimulatedBackend(_DeviceBackend):
         return simulated_device()
 
     def load(self, module: Module, convention: Convention) -> Linker:
-        host, device, kernels = halves(module, convention)
+        host, device, kernels = halves(module)
         linker = self.host.load(host, _serving(convention))
         return partial(self._link, linker, Kernels(device, kernels))

@@ -8,7 +8,7 @@ runtime maps their addresses to the device's, and results are mapped back in the
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -74,7 +74,8 @@ class Guests:
 
     def __init__(self, arguments: Any, open_device: Callable[[int | None], Device]) -> None:
         leaves = list(_leaves(arguments))
-        self.has_gaps = any(isinstance(x, np.ndarray) and not x.flags.forc for x in leaves)
+        self.has_gaps = False
+        self.note_gaps(leaves)
         self._arrays = {id(x): x for x in leaves if dlpack.ordinal_of(x) is not None}
         self.wants_device_results = bool(self._arrays)
         self._twins: list[_Twin] = []
@@ -90,6 +91,9 @@ class Guests:
     def device(self) -> Device:
         """Opened only when needed, as showing a function's code takes no device."""
         return self._open()
+
+    def note_gaps(self, leaves: Iterable[Any]) -> None:
+        self.has_gaps |= any(isinstance(x, np.ndarray) and not x.flags.forc for x in leaves)
 
     def _make_stand_ins(self) -> None:
         layouts = {key: dlpack.imported(x, self.device.stream) for key, x in self._arrays.items()}

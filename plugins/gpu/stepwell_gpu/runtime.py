@@ -124,12 +124,16 @@ class Call:
         self.copy_to_host(after.ctypes.data, source, size, 0)
         np.copyto(host_bytes(target, size), after, where=after != before)
 
-    def use_on_host(self, argument: int, size: int, written: int) -> None:
+    def use_on_host(self, argument: int, size: int) -> None:
         """Host code is about to use an argument as it is."""
         if size and (address := self.guests.device_address(argument)):
             self.copy_to_host(argument, address, size, 0)
-            if written:
-                self.ending.callback(self.copy_to_device, address, argument, size, 0)
+            before = host_bytes(argument, size).copy()
+            self.ending.callback(self._upload_if_changed, address, argument, before)
+
+    def _upload_if_changed(self, target: int, source: int, before: Any) -> None:
+        if not np.array_equal(before, host_bytes(source, len(before))):
+            self.copy_to_device(target, source, len(before), 0)
 
     def start(self, number: int, groups: int, table: int, stream: int) -> None:
         device = self.device

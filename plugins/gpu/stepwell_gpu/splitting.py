@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from stepwell import Function, Module, Op, Region, Replacement, Rewriter, Rule, Type, Value, rule
-from stepwell.convention import ArrayParam, Convention, FixedParam, ports, spread
+from stepwell.convention import ports, spread
 from stepwell.structure import CALLS
 from stepwell_arith.axioms import constant
 from stepwell_arith.types import I64, size_of
@@ -18,7 +18,7 @@ from stepwell_gpu.axioms import STREAM
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.record import WORD
 from stepwell_llvm.words import Word, word
-from stepwell_mem.axioms import HOST, PointerType
+from stepwell_mem.axioms import PointerType
 from stepwell_mem.callbacks import callback
 
 _A_WORD = ("int64", None)
@@ -106,9 +106,9 @@ def _serve_start(numbers: dict[str, int], new: Rewriter, op: Op) -> Replacement:
 
 
 class _ForHost(_WithoutTokens):
-    def __init__(self, rules: Iterable[Rule], main: Function, convention: Convention) -> None:
+    def __init__(self, rules: Iterable[Rule], main: Function) -> None:
         super().__init__(rules)
-        self.main, self.convention = main, convention
+        self.main = main
 
     def inline(self, region: Region, *args: Value) -> Sequence[Value]:
         if region is self.main.body:
@@ -120,16 +120,14 @@ class _ForHost(_WithoutTokens):
         """An argument that host code uses as it is may turn out to be on the device."""
         body, takes = self.main.body, ports(self.main)[0]
         used = {v for op in body.walk() if op.axiom is not gpu.mirror for v in op.operands}
-        used.update(value for op in body.walk() for region in op.regions for value in region.yields)
-        params = [param for param in self.convention.params if not isinstance(param, FixedParam)]
-        for param, (_, shape), at in zip(params, takes, spread(takes, body.params), strict=True):
+        used.update(body.yields, *(region.yields for op in body.walk() for region in op.regions))
+        for (_, shape), at in zip(takes, spread(takes, body.params), strict=True):
             pointer, *extents = body.params[at]
-            if isinstance(param, ArrayParam) and (pointer in used or pointer in body.yields):
-                assert pointer.type.space == HOST
+            if shape is not None and pointer in used:
                 count, rest = constant(1, I64), iter(self.all(extents))
-                for extent in shape or ():
+                for extent in shape:
                     count *= next(rest) if extent is None else extent
-                _serve("use_on_host", self[pointer], _bytes(pointer, count), int(param.written))
+                _serve("use_on_host", self[pointer], _bytes(pointer, count))
 
 
 def device_half(module: Module) -> tuple[Module, list[tuple[str, int]]]:
@@ -139,13 +137,13 @@ def device_half(module: Module) -> tuple[Module, list[tuple[str, int]]]:
     return Module(tuple(functions)), list(kernels.items())
 
 
-def halves(module: Module, convention: Convention) -> Halves:
+def halves(module: Module) -> Halves:
     device, kernels = device_half(module)
     numbers = {name: number for number, (name, _) in enumerate(kernels)}
     start = Rule((gpu.start,), lambda new, op: _serve_start(numbers, new, op))
     rules = [serve_stream, serve_plainly, serve_allocation, serve_copy, start]
     host = [
-        _ForHost(rules, module.main, convention).function(function)
+        _ForHost(rules, module.main).function(function)
         for function in _reached(module, [module.main.name])
     ]
     return Halves(Module(tuple(host)), device, kernels)

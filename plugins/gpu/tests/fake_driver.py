@@ -25,7 +25,7 @@ from stepwell_gpu.sim.device import SimulatedDevice
 
 SHIM = """
 void *(*resolve)(const char *);
-int cuGetProcAddress_v2(const char *name, void **found, int version, unsigned long flags, int *how) {
+int cuGetProcAddress_v2(const char *name, void **found, int version, long flags, int *how) {
   *found = resolve(name);
   return 0;
 }

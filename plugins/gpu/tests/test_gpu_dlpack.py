@@ -2,7 +2,7 @@
 
 import ctypes
 import gc
-import sys
+import weakref
 from collections import namedtuple
 
 import numpy as np
@@ -164,12 +164,13 @@ def test_writes_before_an_error_stay_and_the_arguments_are_let_go():
         return x[at]
 
     given = on_device(np.arange(100))
-    holders = sys.getrefcount(given.layout.owner)
+    owner = weakref.ref(given.layout.owner)
     with watching(), pytest.raises(IndexError):
         jit(fails)(given, np.array([100] * 50))
-    gc.collect()
     assert list(given.numpy()) == list(range(1, 101))
-    assert sys.getrefcount(given.layout.owner) == holders
+    del given
+    gc.collect()
+    assert owner() is None
 
 
 def test_arrays_on_two_gpus_are_refused():

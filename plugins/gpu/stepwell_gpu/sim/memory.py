@@ -110,6 +110,6 @@ class Races:
         for theirs, visits in self.visits.items():
             if theirs != kind or kind == "write":
                 rivals = visits.rivals(cells, who)
-                if rivals[at := int(rivals.argmax())] >= 0:
+                if rivals[at := int((rivals >= 0).argmax())] >= 0:
                     return at, int(rivals[at]), theirs
         return None
