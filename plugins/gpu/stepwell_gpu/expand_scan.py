@@ -8,8 +8,9 @@ have been handed.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from stepwell import Effect, Op, Rewriter, Rule, Value
+from stepwell import Effect, Op, Replacement, Rewriter, Rule, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, maximum, minimum
 from stepwell_affine.axioms import INDEX, from_int, to_int
@@ -56,6 +57,7 @@ class _Emitter:
         scan = Scan.of(self.loop)
         assert scan
         self.levels, self.combine, self.trips = scan.levels, scan.combine, grid_of(scan.levels)
+        self.trials = scan.trials
         self.is_index = self.loop.result.type is INDEX
         type = I64 if self.is_index else self.loop.result.type
         self.nothing = identity(self.combine, type)
@@ -120,7 +122,9 @@ class _Emitter:
                 lambda: self.nothing,
             )
             so_far, carry = self._scanned(item, term, carry, board)
-            branch(is_real, lambda: self._trip(new, trip, so_far), lambda: so_far)
+            lasts = term.ne(self.nothing) | trip.eq(self.trips.count - 1)
+            trials = Rule((write,), partial(self._write_if, lasts))
+            branch(is_real, lambda: self._trip(new, trip, so_far, trials), lambda: so_far)
             return carry
 
         carry = self._sum(item, every_nth(item, chunk + 1, ITEMS, earlier, [self.nothing]))
@@ -129,6 +133,9 @@ class _Emitter:
         )
         after = self.kernel.ops[self.kernel.ops.index(self.loop) + 1 :]
         branch(item.eq(0) & chunk.eq(self.chunks - 1), lambda: grids.visit_all(new, after))
+
+    def _write_if(self, lasts: Value, new: Rewriter, op: Op) -> Replacement:
+        return branch(lasts, lambda: new.clone(op)) if op in self.trials else None
 
     def _scanned(self, item: Value, term: Value, carry: Value, board: Value) -> tuple[Value, Value]:
         """The carry combined with the terms of all lower threads, and with those of all threads."""

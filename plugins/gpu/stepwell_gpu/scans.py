@@ -9,7 +9,7 @@ from stepwell import Axiom, Effect, Op, Region, Value
 from stepwell.structure import CARRIES, if_
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import form, interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import is_scalar, kind_of
 from stepwell_gpu.axioms import WARP
@@ -43,6 +43,8 @@ class Scan(NamedTuple):
 
     levels: list[Op]
     combine: Axiom
+    trials: list[Op]
+    """The writes that the next trip overwrites, unless this one has counted."""
 
     @staticmethod
     def of(loop: Op) -> Scan | None:
@@ -65,15 +67,16 @@ class Scan(NamedTuple):
         stored = [a.op.operands[1] for each in nest.written for a in each if a.writes]
         if kind_of(type) == "f" and combine is arith.add and stored != [body.yields[0]]:
             return None  # only a plain running sum may round differently
+        trials = [each[0].op for each in nest.written if _appends_on_trial(each, body)]
         is_parallel = all(
             all(nest.keeps_apart(level, each) for level in levels)
-            or (nest.has_one_name(each) and _appends(each, body, carried))
+            or (nest.has_one_name(each) and (each[0].op in trials or _appends(each, body)))
             for each in nest.written
         )
         # A term is found without the trip's writes, so it cannot read them back.
         reads_first = all(not any(a.writes for a in each[:-1]) for each in nest.written)
         is_long = points_of(levels) > WARP
-        return Scan(levels, combine) if is_parallel and reads_first and is_long else None
+        return Scan(levels, combine, trials) if is_parallel and reads_first and is_long else None
 
 
 def _only_inner_loop(outer: Op, nest: Nest) -> Op | None:
@@ -105,11 +108,25 @@ def _is_chain(value: Value, carried: Value, dependent: set[Value], found: set[Ax
     return len(chains) == 1 and _is_chain(chains[0], carried, dependent, found)
 
 
-def _appends(accesses: Sequence[Access], body: Region, count: Value) -> bool:
+def _is_at_count(accesses: Sequence[Access], count: Value) -> bool:
+    return count.type is INDEX and not accesses[1:] and count in accesses[0].coordinates
+
+
+def _appends(accesses: Sequence[Access], body: Region) -> bool:
     """if ...: out[count] = ...; count + 1, else count"""
-    made = body.yields[0].made_by(if_)
-    if made is None or count.type is not INDEX or accesses[1:]:
+    count, made = body.params[1], body.yields[0].made_by(if_)
+    if made is None or not _is_at_count(accesses, count):
         return False
     then, otherwise = (region.yields[body.yields[0].index] for region in made.regions)
-    is_guarded = accesses[0].op in made.regions[0].walk() and count in accesses[0].coordinates
+    is_guarded = accesses[0].op in made.regions[0].walk()
     return is_guarded and otherwise is count and form(then) == form(count) + 1
+
+
+def _appends_on_trial(accesses: Sequence[Access], body: Region) -> bool:
+    """out[count] = ...; count + (0 or 1)"""
+    count = body.params[1]
+    if not (_is_at_count(accesses, count) and accesses[0].op in body.ops):
+        return False
+    least, greatest = interval(form(body.yields[0]) - form(count))
+    is_plain = all(at is count or at.constant is not None for at in accesses[0].coordinates)
+    return is_plain and least >= 0 and greatest <= 1
