@@ -132,7 +132,7 @@ class Calls:
             isinstance(owner, np.generic) and is_number(owner)
         ):
             return self._of_array(owner, name)
-        if isinstance(owner, np.ufunc) and owner in KERNELS and name in _UFUNC_METHODS:
+        if isinstance(owner, np.ufunc) and self._is_compiled(owner) and name in _UFUNC_METHODS:
             return Method(name, _UFUNC_METHODS[name], owner)
         if isinstance(owner, np.ufunc) and name in ("accumulate", "outer", "reduce", "reduceat"):
             return Method(name, _ufunc_method_left_to_numpy(name, owner), owner)
@@ -154,9 +154,18 @@ class Calls:
             found = objects.get_attribute(self.captures, owner, name)
         else:
             refuse(f"{getattr(owner, '__name__', kind.__name__)}.{name} is not supported")
+        if (
+            found is ABSENT
+            and isinstance(owner, Instance)
+            and hasattr(getattr(kind, "plays", 0), name)
+        ):
+            refuse(f"{kind.__name__.lower()}.{name} is not supported")
         if found is ABSENT:
             fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
         return found
+
+    def _is_compiled(self, ufunc: np.ufunc) -> bool:
+        return ufunc in self.functions and (ufunc in KERNELS or ufunc in current().kernels)
 
     def _of_array(self, owner: Any, name: str) -> Any:
         kind = python_type(owner)

@@ -23,12 +23,14 @@ from stepwell_numpy.values import Base, Choice, Compound, is_growing, parts_of
 class Record:
     """A container that may change. Its `token` is linked to those of all that it may be.
 
-    With `has_slots`, a key that one path leaves out is unbound on that path.
+    With `has_slots`, a key that one path leaves out is unbound on that path. `site` is the syntax
+    that made a dict.
     """
 
     container: Any
     token: Base
     has_slots: bool = False
+    site: Any = None
 
 
 Changes = Mapping[Record, Any]
@@ -43,10 +45,10 @@ class Tail(Compound):
     stands_for = list
 
 
-def owned(container: Any, has_slots: bool = False) -> Any:
+def owned(container: Any, has_slots: bool = False, site: Any = None) -> Any:
     """Note that the function itself made this list or dict, so that it may change it."""
     if type(container) in (list, dict) and not record_of(container):
-        record = Record(container, memory.new_token(), has_slots)
+        record = Record(container, memory.new_token(), has_slots, site)
         current().records[id(container)] = container, record
     return container
 

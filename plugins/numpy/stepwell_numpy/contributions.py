@@ -9,7 +9,6 @@ import numpy as np
 
 from stepwell import Axiom, PluginError
 from stepwell_numpy import ufuncs
-from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import Row
 
 Build = Callable[..., Any]
@@ -21,6 +20,7 @@ class FunctionTable(dict[Any, Build]):
     def __init__(self, tables: Mapping[str, Mapping[Any, Build]]) -> None:
         """`tables` holds what each plugin gives."""
         self.owners: dict[Any, str] = {}
+        self.kernels: dict[Any, Axiom] = {}
         self.by_name: dict[tuple[str, str], Build] = {}
         for plugin, table in tables.items():
             for key, build in table.items():
@@ -45,6 +45,6 @@ class FunctionTable(dict[Any, Build]):
             if not isinstance(function, np.ufunc):
                 cause = f"{build.name} cannot stand for {function!r}, which is no ufunc"
                 raise PluginError(cause, hint="give a function of traced values instead")
-            KERNELS[function] = build
+            self.kernels[function] = build
             build = partial(ufuncs.apply, function)
         self[function] = build.of(function) if isinstance(build, Row) else build

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from stepwell import Op, Value, active, types_of
@@ -77,6 +77,7 @@ class _Meeting:
         ]
         self.template = common(self.values, self.outer, before)
         self.slots = [slot for slot in self.template.walk() if slot.bases() is not None]
+        self.twins = self.twins_in(self.values)
 
     def _contents(self, record: Record) -> list[Any]:
         found = [contents_after(path.changes, record) for path in self.paths]
@@ -87,7 +88,9 @@ class _Meeting:
             return [keys | each for each in found]
         if len({tuple(each) for each in found}) > 1:
             cause = "the keys of a dict depend on a branch or a loop"
-            raise KeysDiffer(cause, active().location, "give it all its keys beforehand")
+            error = KeysDiffer(cause, active().location, "give it all its keys beforehand")
+            error.site = record.site
+            raise error
         return found
 
     def parts(self, number: int) -> list[Value]:
@@ -118,18 +121,17 @@ class _Meeting:
                 first.links[second] = second.links[first] = now
         return value
 
-    @cached_property
-    def _twins(self) -> Pairs:
+    def twins_in(self, values: Sequence[Any]) -> Pairs:
         """The bases in one of the values that may be the same. One may be there twice."""
         merged = {base for slot in self.slots for base in slot.bases() or ()}
         kept = {record for record in self.changed if record.token not in merged}
-        found = ([b for b in _bases(value, kept) if b in merged] for value in self.values)
+        found = ([b for b in _bases(value, kept) if b in merged] for value in values)
         pairs = (pair for bases in found for pair in itertools.permutations(bases, 2))
         return {(a, b) for a, b in pairs if a is b or a in b.links}
 
     def _may_be_one(self, first: Template, second: Template) -> bool:
         pairs = itertools.product(first.bases() or (), second.bases() or ())
-        return not self._twins.isdisjoint(pairs)
+        return not self.twins.isdisjoint(pairs)
 
     def assumptions(self) -> tuple[Any, ...]:
         """All that tracing a trip relies on. If that trip changes none of it, it serves for all."""
@@ -336,7 +338,9 @@ class _Loop:
         if path.ends and not self.bounds:
             raise Unreachable
         has_union = any(isinstance(each, Union | RunSlot) for each in meeting.template.walk())
-        if not self.bounds or (has_union and current().assumes(self.bounds[0] + 1, self.bounds[1])):
+        matters = has_union or meeting.twins
+        if not self.bounds or (matters and current().assumes(self.bounds[0] + 1, self.bounds[1])):
+            meeting.twins = meeting.twins_in(meeting.values[-1:])
             # After at least one trip, a type that every trip leaves is the only one.
             pairs = zip(yields, results, strict=True)
             results = tuple(last if last.constant is not None else result for last, result in pairs)

@@ -25,6 +25,7 @@ _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel h
     weibull zipf"""
 _OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
 _WORD = 2**64
+_PCG_WORDS = 6
 _THREAD = threading.local()
 
 
@@ -134,13 +135,31 @@ def default_rng(seed: Any = None) -> Any:
     return Stream(seeded(seed), np.random.Generator)
 
 
+def random_state(seed: Any = None) -> Any:
+    kind = np.random.RandomState
+    row = Row(lambda seed: _state_of(_spare(kind)).shape)
+    return Stream(
+        row.of(lambda seed: _state_of(kind(seed)), "numpy.random.RandomState")(seed), kind
+    )
+
+
 def _state_of(generator: Any) -> Any:
+    if isinstance(generator, np.random.RandomState):
+        _, keys, position, has_spare, spare = generator.get_state()
+        last = np.array([position, has_spare, np.float64(spare).view(np.uint64)], np.uint64)
+        return np.concatenate([keys, last], dtype=np.uint64)
     found = generator.bit_generator.state
     halves = [half for name in ("state", "inc") for half in divmod(found["state"][name], _WORD)]
     return np.array([*halves, found["has_uint32"], found["uinteger"]], np.uint64)
 
 
 def _from_state(method: Any, words: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(words) > _PCG_WORDS:
+        if (legacy := getattr(_THREAD, "legacy", None)) is None:
+            legacy = _THREAD.legacy = np.random.RandomState(0)
+        position, has_spare = words[-3:-1].tolist()
+        legacy.set_state(("MT19937", words[:-3], position, has_spare, words.view(float)[-1]))
+        return method(legacy, *args, **kwargs), _state_of(legacy)
     high, low, step_high, step_low, has_half, half = words.tolist()
     if (generator := getattr(_THREAD, "generator", None)) is None:
         generator = _THREAD.generator = np.random.default_rng(0)  # slow to make, quick to set
@@ -158,7 +177,11 @@ def reseed(seed: Any = None) -> None:
     row.of(lambda state, seed: state.seed(seed), "numpy.random.seed")(np.random, seed)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"default_rng": default_rng, "seed": reseed}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "default_rng": default_rng,
+    "seed": reseed,
+    "RandomState": random_state,
+}
 
 
 def builder_of(callee: Any) -> Callable[..., Any] | None:

@@ -37,6 +37,7 @@ from stepwell_numpy.iteration import (
 )
 from stepwell_numpy.objects import has_special, set_attribute, special, with_value
 from stepwell_numpy.operands import require_equal
+from stepwell_numpy.prelude_collections import Dict, Set
 from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.source import FunctionNode
 from stepwell_numpy.trace import current, ensure, fail, literal, refuse
@@ -97,6 +98,10 @@ class Closure(Symbolic):
         return [*self.defaults, *self.keyword_defaults.values()]
 
 
+def is_prelude(function: FunctionType) -> bool:
+    return function.__module__ in (prelude.__name__, Dict.__module__)
+
+
 class Expressions:
     """One scope of names. Those that are not `local` are in `parent`, or else in `function`."""
 
@@ -111,7 +116,7 @@ class Expressions:
         self.variables: dict[str, Any] = {}
         self.cells: dict[str, Any] = {}  # the variables that change where no statement shows it
         self.globals: frozenset[str] = frozenset()
-        self.is_prelude = function.__globals__ is vars(prelude)
+        self.is_prelude = is_prelude(function)
         self.file = function.__code__.co_filename
         self.home = active().scope
 
@@ -152,7 +157,12 @@ class Expressions:
         if self.parent and name not in self.globals:
             return self.parent.look_up(name, NameError)
         if self.is_prelude:
-            return vars(prelude).get(name) or getattr(builtins, name)
+            own = self.function.__closure__ if name == "__class__" else None
+            return (
+                own[0].cell_contents
+                if own
+                else self.function.__globals__.get(name) or getattr(builtins, name)
+            )
         name = self.mangled(name)
         captures, code = self.calls.captures, self.function.__code__
         if name in code.co_freevars:
@@ -227,7 +237,15 @@ class Expressions:
         return tuple(self._spread(node.elts))
 
     def _set(self, node: ast.Set) -> Any:
-        refuse("a set is not supported", "use a tuple, or an array of bools")
+        return self.calls.call(Set, [tuple(self._spread(node.elts))], {})
+
+    def _setcomp(self, node: ast.SetComp) -> Any:
+        return self.calls.call(
+            Set, [self._generator(node, self.evaluate(node.generators[0].iter))], {}
+        )
+
+    def _new_dict(self, node: ast.expr) -> Any:
+        return self.calls.call(Dict, (), {}) if node in current().hashed else owned({}, site=node)
 
     def _list(self, node: ast.List) -> Any:
         made = owned([])
@@ -239,18 +257,16 @@ class Expressions:
         return made
 
     def _dict(self, node: ast.Dict) -> Any:
-        items: dict[Any, Any] = {}
+        made = self._new_dict(node)
         for key, value in zip(node.keys, node.values, strict=True):
             if key is not None:
-                items.update([self._entry(key, value)])
+                operators.set_item(made, self.evaluate(key), self.evaluate(value))
             elif isinstance(spread := self.evaluate(value), dict):
-                items.update(spread)
+                for pair in spread.items():
+                    operators.set_item(made, *pair)
             else:
                 refuse("only a dict can follow ** in a dict")
-        return owned(items)
-
-    def _entry(self, key: ast.expr, value: ast.expr) -> tuple[Any, Any]:
-        return operators.dict_key(self.evaluate(key)), self.evaluate(value)
+        return made
 
     def _slice(self, node: ast.Slice) -> slice:
         return slice(*(end and self.evaluate(end) for end in (node.lower, node.upper, node.step)))
@@ -280,6 +296,8 @@ class Expressions:
             ensure(kwargs.keys().isdisjoint(given), TypeError, "a keyword is given twice")
             kwargs.update(given)
         self.at(node)
+        if callee is dict and not (args or kwargs):
+            return self._new_dict(node)
         if callee is super and not args:
             args = [self.look_up("__class__"), self.look_up(self.function.__code__.co_varnames[0])]
         return self.calls.call(callee, args, kwargs)
@@ -343,7 +361,10 @@ class Expressions:
         return collected(self._generator(node, self.evaluate(node.generators[0].iter)))
 
     def _dictcomp(self, node: ast.DictComp) -> Any:
-        pairs, made = self._generator(node, self.evaluate(node.generators[0].iter)), owned({})
+        pairs, made = (
+            self._generator(node, self.evaluate(node.generators[0].iter)),
+            self._new_dict(node),
+        )
         fold(pairs, None, lambda _, pair: operators.set_item(made, *pair()))
         return made
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from stepwell_numpy import creation, indexing
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.operands import as_array
+from stepwell_numpy.operands import as_array, extents_of, unlisted
 from stepwell_numpy.scalars import is_integer
 from stepwell_numpy.shapes import ravel, reshaped
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import ensure, refuse
-from stepwell_numpy.values import Array, Compound, Scalar, is_number
+from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.values import Array, Compound
 
 
 class Flat(Compound):
@@ -29,10 +29,16 @@ class Flat(Compound):
         flat = ravel(self.parts[0])
         return flat if is_integer(key) else creation.copy(flat)
 
-    def write(self, key: Any, value: Any, set_item: Callable[[Array, Any, Any], None]) -> None:
-        if not (isinstance(value, Scalar) or is_number(value)):
-            refuse("only a number can be assigned through `flat`", "use np.put")
+    def write(
+        self, key: Any, value: Any, get_item: Callable[..., Any], set_item: Callable[..., None]
+    ) -> None:
         self.for_reading(key)
+        if extents_of(value := unlisted(value)):
+            places = get_item(self.for_reading(), key)
+            values = ravel(value)
+            if not (extents_of(places) and current().equal(places.count, values.count)):
+                refuse("`flat` takes a number, or as many numbers as it selects", "use np.put")
+            value = reshaped(values, places.extents)
         set_item(flat := ravel(array := self.parts[0]), key, value)
         if flat.base is not array.base:
             indexing.assign(array, reshaped(flat, array.extents))

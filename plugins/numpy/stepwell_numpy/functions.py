@@ -9,11 +9,10 @@ from types import FunctionType
 from typing import Any
 
 from stepwell import CompileError, Location, active
-from stepwell_numpy import prelude
 from stepwell_numpy.calls import Calls
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import owned
-from stepwell_numpy.expressions import Closure
+from stepwell_numpy.expressions import Closure, is_prelude
 from stepwell_numpy.flow import flow_of
 from stepwell_numpy.protocols import run_without_source
 from stepwell_numpy.source import tree_of
@@ -55,10 +54,9 @@ class Tracer:
             frame.at(function.node)
             defaults = function.defaults, function.keyword_defaults
             return frame.run(_bind(function.node.args, args, kwargs, lambda: defaults))
-        is_prelude = function.__globals__ is vars(prelude)
-        read: Any = getattr if is_prelude else self.captures.read
+        read: Any = getattr if is_prelude(function) else self.captures.read
         code = read(function, "__code__")
-        if not is_prelude:
+        if not is_prelude(function):
             active().location = Location(code.co_filename, code.co_firstlineno)
         if code.co_flags & _SUSPENDS:
             refuse(f"{function.__name__} is a coroutine, which is not supported")

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from stepwell_affine.algebra import choose
 from stepwell_arith import axioms as arith
 from stepwell_numpy import creation
+from stepwell_numpy.control import either
 from stepwell_numpy.joining import as_column, at_least, concatenate, stack
 from stepwell_numpy.operands import as_array, extents_of, promotable, stretched, unlisted
-from stepwell_numpy.operators import binary
+from stepwell_numpy.operators import binary, unary
 from stepwell_numpy.python_numbers import as_float
-from stepwell_numpy.scalars import number_of, to_int_checked
+from stepwell_numpy.scalars import as_index, number_of, to_int_checked
 from stepwell_numpy.shapes import new_extents, relabelled
 from stepwell_numpy.table import SUBSCRIPTS
 from stepwell_numpy.trace import attempt, refuse
-from stepwell_numpy.values import is_constant, python_type
+from stepwell_numpy.values import python_type
 
 
 class _Line:
@@ -30,16 +32,14 @@ class _Line:
         self.start, self.stop = 0 if key.start is None else key.start, key.stop
         self.step = 1 if key.step is None else key.step
         self.is_counted = issubclass(python_type(self.step), complex | np.complexfloating)
-        if self.is_counted and not is_constant(self.step):
-            refuse("the number of points in a grid must be a constant", "use np.linspace")
-        self.step = abs(self.step) if self.is_counted else self.step
+        self.step = unary(operator.abs, self.step) if self.is_counted else self.step
         self.numbers = [self.start, self.stop, self.step]
         if any(extents_of(unlisted(number)) for number in self.numbers):
             refuse("a grid between arrays is not supported")
 
     def count(self) -> Any:
         if self.is_counted:
-            return attempt(int, self.step)
+            return number_of(to_int_checked(as_float(self.step)))
         span = binary(operator.sub, self.stop, self.start)
         if python_type(span) is int and type(self.step) is int and self.step == 1:
             return span
@@ -50,7 +50,11 @@ class _Line:
         count, step = self.count(), self.step
         if self.is_counted:
             span = binary(operator.sub, self.stop, self.start)
-            step = 1 if count == 1 else binary(operator.truediv, span, float(count - 1))
+            gaps = as_index(count) - 1
+            step = binary(
+                operator.truediv, span, number_of(as_float(number_of(choose(gaps.eq(0), 1, gaps))))
+            )
+            step = either(gaps.eq(0), lambda: python_type(step)(1), lambda: step)
         scaled = binary(operator.mul, creation.arange(count, dtype=dtype), step)
         return binary(operator.add, scaled, self.start)
 

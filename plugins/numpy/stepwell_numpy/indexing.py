@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from stepwell import Value
 from stepwell.structure import boolean
 from stepwell_affine.algebra import choose, maximum, minimum
@@ -11,8 +13,10 @@ from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
+from stepwell_numpy.nesting import leaves_of, unflatten
 from stepwell_numpy.operands import (
     as_array,
+    dtype_of,
     extents_of,
     is_listed,
     reading,
@@ -28,9 +32,10 @@ from stepwell_numpy.scalars import (
     saturated_index,
 )
 from stepwell_numpy.trace import current, ensure, fail, refuse
-from stepwell_numpy.values import Array, DType
+from stepwell_numpy.values import Array, DType, Scalar, is_number
 
 _HARMLESS_STEP = 1 << 12
+_MOST_CHECKED = 64
 
 
 def position(given: Any, extent: Value, what: str) -> Value:
@@ -165,8 +170,28 @@ def require_single(value: Any, dtype: DType) -> None:
         fail(error, "setting an array element with a sequence.")
 
 
+def _fills_one_by_one(target: Array, items: Any) -> bool:
+    """NumPy has stored the earlier numbers by the time that one turns out not to fit."""
+    leaves = leaves_of(items)
+    if not (target.ndim and all(isinstance(x, Scalar) or is_number(x) for x in leaves)):
+        return False
+    if all(np.can_cast(dtype_of(x), target.dtype) for x in leaves):
+        return False
+    try:
+        shape = np.shape(unflatten(items, iter([0] * len(leaves))))
+    except ValueError:  # it is ragged
+        return False
+    pairs = zip(shape, target.extents, strict=False)
+    is_alike = len(shape) == target.ndim and all(current().equal(*pair) for pair in pairs)
+    return is_alike and len(leaves) <= _MOST_CHECKED
+
+
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
+    if is_listed(value) and target.dtype.kind in "iu" and _fills_one_by_one(target, value):
+        for at, item in enumerate(value):
+            assign(window(target, at), item)
+        return
     if is_listed(value):
         value = as_array(value, target.dtype)
         ensure(value.ndim <= target.ndim, ValueError, "setting an array element with a sequence.")

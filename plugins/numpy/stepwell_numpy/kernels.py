@@ -15,6 +15,7 @@ from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.operators import convert, reinterpret, where
 from stepwell_arith.types import F64, I32, I64, U64, kind_of, size_of
 from stepwell_numpy.bit_kernels import BIT_KERNELS
+from stepwell_numpy.trace import current
 
 Kernel = Callable[..., Any]
 
@@ -130,6 +131,12 @@ _ELEMENTARY = {
     for axiom in vars(elementary).values()
     if isinstance(getattr(axiom, "evaluate", None), np.ufunc)
 }
+
+
+def kernel_of(ufunc: Any) -> Kernel:
+    """A plugin of the function being compiled may have given an axiom for it."""
+    return current().kernels.get(ufunc) or KERNELS[ufunc]
+
 
 KERNELS: dict[Any, Kernel] = {
     **_ELEMENTARY,

@@ -18,10 +18,12 @@ from stepwell_numpy import (  # noqa: F401
     picking,
     products,
     python_builtins,
+    quantiles,
     reductions,
     repeating,
     scans,
     standard_library,
+    strides,
     summaries,
     variance,
 )

@@ -107,23 +107,10 @@ row(np.unique_all)(lambda x: _unique(x, True, True, True))
 
 
 @row(np.median, np.nanmedian)
-def _reduced(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def reduced_shape(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     shape = shape_of(a)
     axes = range(len(shape)) if axis is None else axes_of(axis, len(shape))
     return tuple(1 if at in axes else n for at, n in enumerate(shape) if keepdims or at not in axes)
-
-
-@row(np.percentile, np.quantile, np.nanpercentile, np.nanquantile, weights=1)
-def _quantiles(
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    *,
-    method: Any = "linear",
-    keepdims: Any = False,
-    weights: Any = None,
-) -> Any:
-    return (*shape_of(q), *_reduced(a, axis, keepdims=keepdims))
 
 
 @row(np.histogram, bins=2, range=1)

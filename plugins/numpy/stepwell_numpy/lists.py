@@ -22,12 +22,13 @@ from stepwell_numpy.iteration import (
     is_short,
     items_of,
     iterable_of,
+    length_of,
     mapped,
     unrolled,
 )
 from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
 from stepwell_numpy.operands import allocate, as_array
-from stepwell_numpy.prelude import Deque
+from stepwell_numpy.prelude_collections import Deque
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.templates import ScalarSlot
@@ -85,6 +86,7 @@ def get_item(items: Any, key: Any) -> Any:
     if _needs_run(items, key):
         return runs.item_at(runs.run_of(items), _position(items, key))
     is_data = isinstance(key, Scalar) and current().depends_on_arrays(key.value)
+    ensure(bool(items) or not is_integer(key), IndexError, "index out of range")
     if not (is_data and len(items) <= _MOST_BRANCHES):
         return attempt(operator.getitem, items, constant_key(items, key))
     at = _position(items, key)
@@ -111,6 +113,10 @@ def set_item(items: list[Any], key: Any, value: Any) -> None:
     if isinstance(key, slice) and parts_of(key) == (None, None, None):
         contents = collected(value)
         changing(items)[:] = contents
+    elif isinstance(key, slice) and key.step is None and _needs_run(items, key):
+        start, _, length = indexing.slice_of(key, length_of(items))
+        middle, rest = collected(value), get_item(items, slice(number_of(start + length), None))
+        changing(items)[:] = joined(joined(get_item(items, slice(number_of(start))), middle), rest)
     elif isinstance(key, slice):
         contents = unrolled(value)
         attempt(operator.setitem, as_static(items), constant_key(items, key), contents)

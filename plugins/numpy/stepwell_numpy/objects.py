@@ -14,6 +14,7 @@ from stepwell.jitted import Jitted
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import either, is_unbound, learn, narrowed
+from stepwell_numpy.prelude_collections import Deque
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, current, ensure, fail, literal, refuse
 from stepwell_numpy.values import UNBOUND, Choice, Compound, Instance, Symbolic, python_type
@@ -49,6 +50,13 @@ def with_value(value: Any, error: type[Exception], message: str) -> Any:
         learn(condition, False)
         return narrowed(value)
     return value
+
+
+def played_type(value: Any) -> type:
+    """Its type, or the one that its class in the prelude plays."""
+    kind: Any = python_type(value)
+    played: type = kind.plays if kind.__module__ == Deque.__module__ else kind
+    return played
 
 
 def is_plain_class(kind: Any) -> bool:
@@ -218,4 +226,4 @@ def rebuilt_object(kind: type, attributes: dict[str, Any]) -> Any:
     for name, value in attributes.items():
         if value is not UNBOUND:
             object.__setattr__(made, name, value)
-    return made
+    return made.real() if kind.__module__ == Deque.__module__ else made

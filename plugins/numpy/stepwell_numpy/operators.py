@@ -24,11 +24,13 @@ from stepwell_numpy import (
 )
 from stepwell_numpy.complex_support import holds_complex, refuse_complex
 from stepwell_numpy.constants import computed, overrides
-from stepwell_numpy.containers import changing
+from stepwell_numpy.containers import changing, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.flats import Flat
 from stepwell_numpy.iteration import length_of, unrolled
+from stepwell_numpy.nesting import leaves_of
 from stepwell_numpy.objects import has_special, special
+from stepwell_numpy.operands import as_array
 from stepwell_numpy.scalars import (
     constant_int,
     is_integer,
@@ -36,7 +38,7 @@ from stepwell_numpy.scalars import (
     truth,
 )
 from stepwell_numpy.table import SUBSCRIPTS
-from stepwell_numpy.trace import attempt, current, fail, refuse
+from stepwell_numpy.trace import NeedsConstant, attempt, current, fail, fail_with, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,
@@ -79,6 +81,7 @@ UNARY: dict[Action, np.ufunc] = {
     operator.invert: np.invert,
     operator.abs: np.absolute,
 }
+_MOST_KEYS = 32
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _SHORT_POWERS: dict[Any, np.ufunc] = {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 """What `**` calls for these exponents. It shows for float16 and complex arrays."""
@@ -151,6 +154,8 @@ def _on_operands(action: Action, out: Array | None, a: Any, b: Any) -> Any:
         if not (isinstance(a, Array) or isinstance(b, Array)):
             fail(TypeError, "unsupported operand type(s) for @")
         return products.matmul(a, b, out)
+    if action is operator.pow and all(isinstance(x, Scalar) or is_number(x) for x in (a, b)):
+        return ufuncs.scalar_power(a, b)
     is_bool_power = action is operator.pow and isinstance(a, Array) and a.dtype.kind == "b"
     if is_bool_power and python_type(b) is int:
         b = constant_int(b, "the exponent of an array of bools")
@@ -184,7 +189,7 @@ def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
         return computed(action, a, b)
     are_alike = (isinstance(a, tuple) and isinstance(b, tuple)) or type(a) is type(b)
     if action not in COMPARISONS or not are_alike:
-        if action in (operator.eq, operator.ne) and (a is None or b is None):
+        if action in (operator.eq, operator.ne) and not are_alike:
             return action is operator.ne
         refuse("this operator is not supported on a list or a tuple of run-time values")
     if is_growing(a) or is_growing(b):
@@ -253,12 +258,37 @@ def _condition(given: Any) -> Any:
     return computed(bool, given) if has_own_rule else bool(given)
 
 
-def dict_key(key: Any) -> Any:
-    """The constant that a key stands for."""
+def look_up(table: dict[Any, Any], key: Any, if_missing: Callable[[], Any]) -> Any:
+    """A key that comes from an array is compared with each of the dict's."""
+    scalars = [each for each in leaves_of(key) if isinstance(each, Scalar)]
+    if not any(current().depends_on_arrays(x.value) for x in scalars) or len(table) > _MOST_KEYS:
+        known = dict_key(key, table)
+        return table[known] if known in table else if_missing()
+
+    def among(keys: list[Any]) -> Any:
+        if not keys:
+            return if_missing()
+        return either(
+            any_pair(True, [(keys[0], key)]), lambda: table[keys[0]], partial(among, keys[1:])
+        )
+
+    return among(list(table))
+
+
+def dict_key(key: Any, table: Any = None) -> Any:
+    """The constant that a key stands for. If there is none, the `table` had better be hashed."""
+    try:
+        return _constant_key(key)
+    except NeedsConstant as error:
+        error.site = getattr(record_of(table), "site", None)
+        raise
+
+
+def _constant_key(key: Any) -> Any:
     if type(key) is tuple:
-        return tuple(map(dict_key, key))
+        return tuple(map(_constant_key, key))
     if isinstance(key, texts.Text):
-        return computed(key.label, *map(dict_key, key.parts))
+        return computed(key.label, *map(_constant_key, key.parts))
     if isinstance(key, Scalar):
         return key.kind(current().constant(key.value, "a key of a dict"))
     if isinstance(key, Symbolic):
@@ -282,10 +312,13 @@ def _get_item(container: Any, key: Any) -> Any:
         return special(container, "__getitem__", key)
     if container is None or python_type(container) in PYTHON_NUMBERS:
         fail(TypeError, f"'{python_type(container).__name__}' object is not subscriptable")
+    if issubclass(python_type(container), np.number | np.bool_):
+        return _get_item(as_array(container), key)
     if isinstance(container, tuple | list):
         return lists.get_item(container, key)
     if isinstance(container, dict):
-        return attempt(operator.getitem, container, dict_key(key))
+        missing = KeyError(key) if is_constant(key) else KeyError()
+        return look_up(container, key, partial(fail_with, missing))
     if container is np.s_:
         return key
     if not isinstance(container, str | bytes | range):
@@ -313,11 +346,11 @@ def _set_item(container: Any, key: Any, value: Any) -> None:
         given = lists.as_arrays(key, if_empty=np.intp), lists.as_arrays(value)
         over_options(partial(_write_array, container), *given)
     elif isinstance(container, Flat):
-        container.write(key, value, set_item)
+        container.write(key, value, get_item, set_item)
     elif isinstance(container, list):
         lists.set_item(container, key, value)
     elif isinstance(container, dict):
-        changing(container)[dict_key(key)] = value
+        changing(container)[dict_key(key, container)] = value
     elif has_special(container, "__setitem__"):
         special(container, "__setitem__", key, value)
     elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
@@ -331,7 +364,9 @@ def _set_item(container: Any, key: Any, value: Any) -> None:
 
 def delete_item(container: Any, key: Any) -> None:
     if isinstance(container, dict):
-        attempt(changing(container).__delitem__, dict_key(key))
+        attempt(changing(container).__delitem__, dict_key(key, container))
+    elif has_special(container, "__delitem__"):
+        special(container, "__delitem__", key)
     elif not isinstance(container, list):
         refuse(f"deleting an item of this {python_type(container).__name__} is not supported")
     elif isinstance(key, slice):

@@ -136,7 +136,7 @@ def sort(items, /, *, key=None, reverse=False):
 
 
 def in_order(order_of, iterable, key, reverse):
-    items = list(iterable)
+    items = list(iterable.unordered() if hasattr(iterable, "unordered") else iterable)
     keys = items if key is None else [key(item) for item in items]
     return [items[at] for at in order_of(keys, reverse)]
 
@@ -197,46 +197,6 @@ def _sink(heap, top, item):
         heap[hole] = heap[child]
         hole = child
     _rise(heap, hole, top, item)
-
-
-class Deque:
-    def __init__(self, iterable=(), maxlen=None):
-        if maxlen is not None and maxlen < 0:
-            raise ValueError("maxlen must be non-negative")
-        self.items, self.maxlen = [], maxlen
-        self.extend(iterable)
-
-    def append(self, item):
-        self.items.append(item)
-        if self.maxlen is not None and len(self.items) > self.maxlen:
-            self.items.pop(0)
-
-    def extend(self, items):
-        for item in list(items):
-            self.append(item)
-
-    def appendleft(self, item):
-        self.items.insert(0, item)
-        if self.maxlen is not None and len(self.items) > self.maxlen:
-            self.items.pop()
-
-    def pop(self):
-        return self.items.pop()
-
-    def popleft(self):
-        return self.items.pop(0)
-
-    def clear(self):
-        self.items.clear()
-
-    def __len__(self):
-        return len(self.items)
-
-    def __getitem__(self, at):
-        return self.items[at + 0]  # a slice is a TypeError
-
-    def __iter__(self):
-        return self.items
 
 
 def gcd(*integers):

@@ -25,7 +25,7 @@ from stepwell_numpy.operands import (
     require_equal,
     stretched,
 )
-from stepwell_numpy.scalars import constant_int, scalar_of
+from stepwell_numpy.scalars import as_element, constant_int, scalar_of, truth
 from stepwell_numpy.shapes import ravel
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import ensure, refuse
@@ -110,8 +110,20 @@ def dot(a: Any, b: Any) -> Any:
     if x.ndim and y.ndim:
         return _over_pairs(x, y, [(x.ndim - 1, max(y.ndim - 2, 0))], "dot")
     scaled = ufuncs.apply(np.multiply, x, y)
-    is_from_blas = isinstance(scaled, Array) and scaled.ndim == 2 and scaled.dtype.kind in "fc"
-    return memory.create(scaled.extents, memory.reader(scaled)) if is_from_blas else scaled
+    return _as_from_blas(scaled, y if x.ndim else x)
+
+
+def _as_from_blas(scaled: Any, factor: Array) -> Any:
+    """BLAS adds the multiples to zeros, and adds nothing for a factor of zero."""
+    if not (isinstance(scaled, Array) and scaled.ndim <= 2 and scaled.dtype.char in "fdFD"):
+        return scaled
+    read, zero = memory.reader(scaled), as_element(0, scaled.dtype)
+    is_single, is_skipped = scaled.count.eq(1), ~truth(factor)
+
+    def element(at: Point) -> Value:
+        return arith.select(is_single, read(at), arith.select(is_skipped, zero, zero + read(at)))
+
+    return memory.create(scaled.extents, element)
 
 
 @implements(np.inner)

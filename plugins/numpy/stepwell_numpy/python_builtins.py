@@ -32,9 +32,10 @@ from stepwell_numpy.iteration import (
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.lists import as_arrays
-from stepwell_numpy.objects import has_special, special
+from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.prelude import NOTHING, extreme
+from stepwell_numpy.prelude_collections import Set
 from stepwell_numpy.python_numbers import as_float, float_power
 from stepwell_numpy.scalars import (
     as_element,
@@ -62,8 +63,8 @@ implements(pow)(
 )
 implements(tuple)(lambda items=(): tuple(unrolled(items)))
 implements(list)(lambda items=(): collected(items))
-implements(type)(lambda x: python_type(x))
-implements(isinstance)(lambda x, kinds: attempt(issubclass, python_type(x), kinds))
+implements(type)(lambda x: played_type(x))
+implements(isinstance)(lambda x, kinds: attempt(issubclass, played_type(x), kinds))
 implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and np.isscalar(x)))
 
 
@@ -196,6 +197,8 @@ def _extreme(beats: Callable[..., Any], *args: Any, key: Any = None, default: An
 
     ensure(bool(args), TypeError, "expected at least 1 argument, got 0")
     ensure(len(args) == 1 or default is NOTHING, TypeError, "a default needs a single iterable")
+    if python_type(args[0]) is Set and len(args) == 1 and key is None:
+        args = (special(args[0], "unordered"),)
     given = iterable_of(args[0]) if len(args) == 1 else args
     if key is not None or default is not NOTHING or isinstance(given, Generator):
         return traced(extreme)(beats, given, key, default)

@@ -11,7 +11,7 @@ from stepwell import Value
 from stepwell_arith.axioms import select
 from stepwell_arith.operators import convert
 from stepwell_numpy import creation, memory, reductions, ufuncs
-from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.kernels import kernel_of
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import as_array, axes_of, extents_of, stretched, unlisted
 from stepwell_numpy.reductions import REDUCIBLE, Reduction, identity
@@ -42,7 +42,7 @@ def _in_order(ufunc: np.ufunc, reduction: Reduction, dtype: DType) -> Any:
         if not reduction.axes:
             return read(point)
         is_first = point[reduction.axes[0]].eq(0)
-        return select(is_first, read(point), KERNELS[ufunc](*so_far, read(point)))
+        return select(is_first, read(point), kernel_of(ufunc)(*so_far, read(point)))
 
     return reduction.run([start], step, None)[0]
 
@@ -77,7 +77,7 @@ def reduce(
     reduction, first = Reduction(array, axis, keepdims), as_element(initial, wanted, is_stored=True)
 
     def with_first(total: Value) -> Any:
-        return KERNELS[ufunc](convert(first, total.type), total)
+        return kernel_of(ufunc)(convert(first, total.type), total)
 
     found = reduction.fold(ufunc, reduction.reading(wanted), wanted, with_first)
     return delivered(out, found)

@@ -18,7 +18,7 @@ from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64, I64
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.complex_support import refuse_complex
-from stepwell_numpy.kernels import KERNELS, is_nan
+from stepwell_numpy.kernels import is_nan, kernel_of
 from stepwell_numpy.masks import map_reduce
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import (
@@ -108,12 +108,12 @@ class Reduction:
                 lambda total: convert(epilogue(total), memory.type_of(dtype)),
             )
         is_sum = ufunc is np.add and dtype.kind in "fc"
-        combine = arith.accumulate if is_sum else KERNELS[ufunc]
+        combine = arith.accumulate if is_sum else kernel_of(ufunc)
 
         def step(point: Point, so_far: Sequence[Value]) -> Yields:
             return combine(*so_far, read(point))
 
-        return self.run([identity(ufunc, dtype)], step, KERNELS[ufunc], epilogue)[0]
+        return self.run([identity(ufunc, dtype)], step, kernel_of(ufunc), epilogue)[0]
 
     def reading(self, dtype: DType) -> Reader:
         return reading(self.array, dtype, self.array.extents)

@@ -27,7 +27,6 @@ from stepwell_numpy.inputs import Inputs
 from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
-from stepwell_numpy.prelude import Deque
 from stepwell_numpy.texts import Text
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.unpacking import unpacker
@@ -118,12 +117,15 @@ class Exporter:
         self.inputs, self.outside = inputs, outside
         self.values: list[Value] = []
         self.shared: dict[Base, Result] = {}
+        self.stored: set[int] = set()  # arrays that are only written back, which may be copies
         self.kept: list[Any] = []  # so that no id is used twice
 
     def export(self, value: Any, updates: Updates, changes: tuple[Any, ...]) -> Export:
         """`changes` are the values for the `updates`."""
+        _separate_bases(value)
         if not changes:
             return self._all(value)
+        self.stored = {id(array) for array in _arrays(changes)} - {id(x) for x in _arrays(value)}
 
         def write_back(made: Any, call: Call) -> Any:
             updates.apply(made[1], call.given)
@@ -132,7 +134,6 @@ class Exporter:
         return _then(self._all((value, changes)), write_back)
 
     def _all(self, value: Any) -> Export:
-        _separate_bases(value)
         self.uses = Counter(array.base for array in _arrays(value))
         inner = self._any(value)
         if not self.shared:
@@ -178,7 +179,7 @@ class Exporter:
         label, parts = value.label, self._any(value.parts)
         if isinstance(value, Text):
             return _then(parts, lambda made, call: label(*made))
-        if not isinstance(value, Instance) or label is Deque:
+        if not isinstance(value, Instance):
             refuse(f"returning this {python_type(value).__name__} is not supported")
         return _once(
             -id(value.attributes), _then(parts, lambda made, call: rebuilt_object(label, *made))
@@ -242,6 +243,8 @@ class Exporter:
 
     def _view_of_input(self, array: Array, position: int) -> Export:
         if array.base.is_copy or self.inputs.feeds[position] in self.inputs.signature.copied:
+            if id(array) in self.stored:
+                return Export(self._dense(array))
             refuse(
                 "this result may be a view of an argument, which cannot be tracked", "return a copy"
             )

@@ -11,7 +11,7 @@ from stepwell_numpy import memory
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.joining import at_least, flat
-from stepwell_numpy.kernels import KERNELS
+from stepwell_numpy.kernels import kernel_of
 from stepwell_numpy.operands import as_array, axis_of, reading, require_equal
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import attempt, ensure, refuse
@@ -55,7 +55,7 @@ def accumulate(
     order = memory.memory_order([source])
     result = memory.create(source.extents, reading(source, wanted, source.extents), order)
     if axis in (stored := memory.stored_axes(source.extents, order)):
-        tensor = scan(memory.version(result.base), stored.index(axis), KERNELS[ufunc])
+        tensor = scan(memory.version(result.base), stored.index(axis), kernel_of(ufunc))
         result = memory.adopt(tensor, source.extents, stored)
     return delivered(out, result)
 

@@ -75,7 +75,11 @@ def compiling(mode: str) -> Iterator[None]:
 
 
 def assert_cases_match(
-    cases: str | Iterable[str], given: Mapping[str, Any], mode: str = "constant", ulps: float = 0
+    cases: str | Iterable[str],
+    given: Mapping[str, Any],
+    mode: str = "constant",
+    ulps: float = 0,
+    may_refuse: bool = False,
 ) -> None:
     """Each case does what it does in NumPy, and a failure names all that do not.
 
@@ -83,11 +87,11 @@ def assert_cases_match(
     one case: statements that each end in `;`, and then the result. Expressions that NumPy accepts
     are compiled many at a time. In any `mode` but "constant", every kernel runs on threads.
     """
-    lines = cases.splitlines() if isinstance(cases, str) else cases
-    listed = [case for line in lines if line.strip() for case in _split(line.strip())]
+    listed = cases_in(cases)
 
     def faults_of(some: Sequence[str]) -> list[str]:
-        return [f"{case}: {why[:300]}" for case in some if (why := _fault(case, given, mode, ulps))]
+        found = ((case, _fault(case, given, mode, ulps, may_refuse)) for case in some)
+        return [f"{case}: {why[:300]}" for case, why in found if why]
 
     with compiling(mode), warnings.catch_warnings(action="ignore"):
         shared = [case for case in listed if _can_share_a_function(case, given)]
@@ -97,6 +101,11 @@ def assert_cases_match(
             if together := faults_of([", ".join(batch)]):
                 faults += faults_of(batch) or together
     assert not faults, "\n".join(faults)
+
+
+def cases_in(cases: str | Iterable[str]) -> list[str]:
+    lines = cases.splitlines() if isinstance(cases, str) else cases
+    return [case for line in lines if line.strip() for case in _split(line.strip())]
 
 
 def _split(line: str) -> list[str]:
@@ -112,17 +121,21 @@ def _call_of(case: str, given: Mapping[str, Any]) -> tuple[Callable[..., Any], l
 
 
 def _can_share_a_function(case: str, given: Mapping[str, Any]) -> bool:
-    if ";" in case or "out=" in case:
-        return False
+    # One that raises would hide the cases after it.
+    return ";" not in case and "out=" not in case and numpy_accepts(case, given)
+
+
+def numpy_accepts(case: str, given: Mapping[str, Any]) -> bool:
     function, args = _call_of(case, given)
     try:
-        function(*copy_arguments(args))
-    except Exception:  # it would hide the cases after it
+        with warnings.catch_warnings(action="ignore"):
+            function(*copy_arguments(args))
+    except Exception:  # whichever it is
         return False
     return True
 
 
-def _fault(case: str, given: Mapping[str, Any], mode: str, ulps: float) -> str:
+def _fault(case: str, given: Mapping[str, Any], mode: str, ulps: float, may_refuse: bool) -> str:
     function, args = _call_of(case, given)
     compiled = scheduled(function, is_threaded=mode != "constant")
     try:
@@ -133,6 +146,12 @@ def _fault(case: str, given: Mapping[str, Any], mode: str, ulps: float) -> str:
             return ""
         _assert_alike(expected, compiled(*copy_arguments(args)), ulps)
     except Exception as error:  # it is reported with the case
+        if (
+            may_refuse
+            and isinstance(error, stepwell.CompileError)
+            and "Stepwell failed" not in error.cause
+        ):
+            return ""
         return f"{type(error).__name__}: {' '.join(str(error).split())}"
     return ""
 

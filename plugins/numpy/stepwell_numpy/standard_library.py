@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import collections
 import copy
 import functools
 import heapq
@@ -35,6 +34,7 @@ from stepwell_numpy.iteration import (
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.operands import as_array
+from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
 from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
 from stepwell_numpy.table import CONTAINER_METHODS, implements, traced
 from stepwell_numpy.trace import attempt, current, ensure, refuse
@@ -49,7 +49,7 @@ from stepwell_numpy.values import (
     python_type,
 )
 
-for _function, _helper in {
+_TRACED: Any = {
     filter: prelude.filter_each,
     functools.reduce: prelude.reduce,
     itertools.accumulate: prelude.accumulate,
@@ -62,14 +62,15 @@ for _function, _helper in {
     heapq.heappop: prelude.heappop,
     heapq.heapreplace: prelude.heapreplace,
     heapq.heapify: prelude.heapify,
-    collections.deque: prelude.Deque,
+    **{each.plays: each for each in (Deque, Set, DefaultDict, Counter)},
     math.gcd: prelude.gcd,
     np.ndenumerate: prelude.ndenumerate,
     np.fromfunction: prelude.fromfunction,
     np.fromiter: prelude.fromiter,
     np.apply_along_axis: prelude.apply_along_axis,
     np.piecewise: prelude.piecewise,
-}.items():
+}
+for _function, _helper in _TRACED.items():
     implements(_function)(traced(_helper))
 
 for _action in (*operators.BINARY, *operators.COMPARISONS):
@@ -184,6 +185,7 @@ def _order_of(keys: Any, reverse: Any) -> Any:
 
 
 implements(_order_of)(_order_of)
+implements(refuse)(refuse)
 implements(sorted)(
     lambda iterable, /, *, key=None, reverse=False: traced(prelude.in_order)(
         _order_of, iterable, key, reverse
@@ -235,10 +237,9 @@ def _update(target: Any, given: Any = (), /, **named: Any) -> None:
         operators.set_item(target, *pair)
 
 
-def _by_key(name: str, changes: bool, table: Any, key: Any, /, *rest: Any) -> Any:
+def _by_key(name: str, table: Any, key: Any, /, *rest: Any) -> Any:
     def call(known: Any) -> Any:
-        target = changing(table) if changes else table
-        return attempt(getattr(target, name), operators.dict_key(known), *rest)
+        return attempt(getattr(changing(table), name), operators.dict_key(known, table), *rest)
 
     return over_options(call, key)
 
@@ -266,9 +267,11 @@ _METHODS: Any = {
     **{(kind, "count"): traced(prelude.count_of) for kind in (list, tuple)},
     **{(kind, "copy"): lambda given: owned(given.copy()) for kind in (list, dict)},
     **{(kind, "clear"): lambda given: changing(given).clear() for kind in (list, dict)},
-    (dict, "get"): partial(_by_key, "get", False),
-    (dict, "pop"): partial(_by_key, "pop", True),
-    (dict, "setdefault"): partial(_by_key, "setdefault", True),
+    (dict, "get"): lambda table, key, default=None, /: over_options(
+        lambda k: operators.look_up(table, k, lambda: default), key
+    ),
+    (dict, "pop"): partial(_by_key, "pop"),
+    (dict, "setdefault"): partial(_by_key, "setdefault"),
     (dict, "update"): _update,
     (dict, "keys"): lambda table: table.keys(),
     (dict, "values"): lambda table: table.values(),

@@ -42,6 +42,8 @@ class NeedsConstant(CompileError):
     """A run-time value is used where a constant is needed. A loop may mend that by unrolling."""
 
     value: Value | None = None
+    site: Any = None
+    """The syntax that made a dict, if that would not need a constant were it hashed."""
 
 
 class Untracked(CompileError):
@@ -76,6 +78,8 @@ class Trace:
         # A loop of up to `most_unrolled` trips is unrolled if it changes a list's length.
         self.most_unrolled, self.has_runs = 0, False
         self.rather_unrolled: list[Any] = []
+        self.hashed: set[Any] = set()  # the syntax of the dicts whose keys are left to run time
+        self.kernels: Mapping[Any, Any] = {}
         self.copies = 1  # of the code being traced, that comprehensions have unrolled
         self.masks: dict[Value, Any] = {}  # by the extent of what they select
         self.relies_on_read_only = False

@@ -51,16 +51,20 @@ class Translator:
         self.groups: Groups = ()
         self.equal: dict[Key, Key] = {}
         self.changed, self.has_runs = Changed(), False
+        self.hashed: set[Any] = set()
 
     def translate(self, is_careful: bool) -> Translation:
         """Lists of run-time length cannot do all that others can. If need be, loops unroll."""
-        first = None
+        first: Any = None
         for most_unrolled in (0, 32, MAX_UNROLLED):
             self.has_runs, needed = False, set(self.knowledge.needed)
             try:
                 return self._settled(is_careful, most_unrolled)
             except (NeedsConstant, Untracked) as error:
                 first, self.knowledge.needed = first or error, needed
+                if (site := getattr(error, "site", None)) and site not in self.hashed:
+                    self.hashed.add(site)
+                    return self.translate(is_careful)
                 if not self.has_runs:
                     break
         assert first
@@ -74,7 +78,8 @@ class Translator:
             self.knowledge.observe(inputs.numbers())
             params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
             trace = Trace(Builder(params), is_careful)
-            trace.most_unrolled = most_unrolled
+            trace.most_unrolled, trace.hashed = most_unrolled, self.hashed
+            trace.kernels = getattr(self.table, "kernels", {})
             try:
                 return self._trace(inputs, trace)
             except Restart:

@@ -19,7 +19,7 @@ from stepwell_arith.operators import convert
 from stepwell_numpy import installed, memory
 from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
 from stepwell_numpy.complex_support import refuse_complex
-from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel
+from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel, kernel_of
 from stepwell_numpy.operands import (
     as_array,
     dtype_of,
@@ -119,19 +119,29 @@ def _kernel(ufunc: np.ufunc, operands: Sequence[Any], dtypes: Sequence[DType], m
     if dtypes[0].kind == "c":
         return COMPLEX_KERNELS.get(ufunc) or refuse_complex(f"np.{ufunc.__name__}")
     if dtypes[0] == np.float16 and ufunc not in (np.nextafter, np.spacing):
-        return lambda *xs: unwrap(arith.in_f32(KERNELS[ufunc], *xs))
+        return lambda *xs: unwrap(arith.in_f32(kernel_of(ufunc), *xs))
     if ufunc is not np.power:
-        return KERNELS[ufunc]
+        return kernel_of(ufunc)
     base, exponent = operands
     if dtypes[0].kind == "i" and dtype_of(exponent).kind == "i":
         message = "Integers to negative integer powers are not allowed."
         is_empty = base.count.eq(0) if isinstance(base, Array) else arith.constant(False, BOOL)
         used = exponent if mask is True else select_between(mask, exponent, 0)
         ensure(~_any_negative(used) | is_empty, ValueError, message)
-    if dtypes[0].kind == "f" and isinstance(base, Array) and not extents_of(exponent):
+    if dtypes[0].kind == "f" and not extents_of(exponent):
         # NumPy takes a square root here, which differs from a power at -0.0 and -inf.
         return lambda x, y: arith.select(y.eq(0.5), arith.sqrt(x), KERNELS[ufunc](x, y))
     return KERNELS[ufunc]
+
+
+def scalar_power(base: Any, exponent: Any) -> Any:
+    """`**` between scalars is C's `pow`, unless NumPy hands it to the ufunc."""
+    dtype = np.result_type(promotable(base), promotable(exponent))
+    if dtype in (np.float32, np.float64) and dtype in (
+        dtype_of(x) for x in (base, exponent) if not is_weak(x)
+    ):
+        return elementwise(KERNELS[np.power], [base, exponent], [dtype, dtype])[0]
+    return apply(np.power, base, exponent)
 
 
 def _any_negative(given: Any) -> Value:

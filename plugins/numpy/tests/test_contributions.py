@@ -7,7 +7,6 @@ import pytest
 import stepwell
 from stepwell_arith import axioms as arith
 from stepwell_numpy.contributions import FunctionTable
-from stepwell_numpy.kernels import KERNELS
 
 
 def test_a_dotted_name_counts_once_its_module_is_imported(monkeypatch):
@@ -17,15 +16,15 @@ def test_a_dotted_name_counts_once_its_module_is_imported(monkeypatch):
     assert len in table and table[len] is abs
 
 
-def test_an_axiom_stands_for_a_ufunc(monkeypatch):
+def test_an_axiom_stands_for_a_ufunc_only_in_its_own_table():
     def negate(x):
         return np.spacing(x, out=x)
 
-    monkeypatch.setitem(KERNELS, np.spacing, None)  # to be restored afterwards
     compiled = stepwell.jit(negate)
     compiled.frontend.table = FunctionTable({"toy": {"numpy.spacing": arith.neg}})
     x = np.ones(3)
     assert compiled(x) is x and x.tolist() == [-1, -1, -1]
+    assert stepwell.jit(negate)(np.ones(1)) == 2.0**-52
 
 
 def test_an_axiom_stands_for_nothing_else():

@@ -178,6 +178,31 @@ def recent(a, n):
     return means, functools.reduce(math.gcd, map(int, a), n), n.bit_length()
 
 
+@program
+def hashed(a, n):
+    seen, first = {-1}, {}
+    for i, x in enumerate(a):
+        seen.add(int(x) * n)
+        first.setdefault((x, i % 2), i)
+        seen.discard(i)
+    return seen, sorted(seen), first, collections.Counter(a).most_common(2), {1: 2}.get(a.sum())
+
+
+@program
+def state_that_starts_as_one_array(a, n):
+    h = c = np.zeros(len(a))
+    for _ in range(n + 1):
+        h, c = h + a, c * 2 + 1
+    return h, c, a.sum()[..., None]
+
+
+@program
+def spliced(a, n):
+    order = list(range(len(a)))
+    order[int(a.sum()) % 5 : n] = reversed(order[:3])
+    return order
+
+
 @dataclasses.dataclass
 class Body:
     place: np.ndarray

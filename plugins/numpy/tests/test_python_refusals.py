@@ -100,11 +100,8 @@ def list_shrinks_while_iterated(a, n):
 
 
 @refused
-def keys_depend_on_contents(a, n):
-    found = {}
-    if a[0] > 0:  # here
-        found["first"] = a[0]
-    return found
+def order_of_a_set(a, n):
+    return list({n, 2})  # here
 
 
 @refused
@@ -175,7 +172,7 @@ def test_refusal(function):
 
 
 def inner(größe):
-    return größe + größe + set(größe)
+    return größe + größe + open(größe)
 
 
 def outer(a):
@@ -186,8 +183,8 @@ def test_the_message_has_a_caret_and_the_callers():
     with pytest.raises(stepwell.CompileError) as caught:
         stepwell.jit(outer)(np.ones(3))
     cause, line, caret, caller, hint = str(caught.value).splitlines()
-    assert cause.endswith("set is not supported")
-    assert caret.index("^") == line.index("set")
+    assert cause.endswith("open is not supported")
+    assert caret.index("^") == line.index("open")
     assert caller.endswith(f"{__file__}:{outer.__code__.co_firstlineno + 1}:16")
     assert hint.startswith("hint: ")
 

@@ -55,3 +55,25 @@ def test_indices(mode):
     np.compress([True, False, True], v), np.trapezoid([1, 2, 3], v[:3])
     """
     assert_cases_match(cases, GIVEN, mode)
+
+
+def test_corners_where_numpy_takes_another_path():
+    given = {
+        "x": np.array([np.nan, -0.0, -np.inf], np.float32),
+        "s": np.float64(-np.inf),
+        "u": np.zeros(3, np.uint8),
+        "m": np.arange(12.0).reshape(3, 4),
+        "n": 3,
+    }
+    cases = """
+        np.power(s, 0.5), s ** 0.5, x[2] ** 0.5, x[2] ** np.float64(0.5), np.power(x[1], 0.5)
+        np.dot(x, np.float32(0)), np.dot(2, x), np.dot(x[:1], 0), np.dot(x[0], 0), np.inner(x, 0)
+        u[:] = [1, n, n * 100]; u
+        np.percentile(x, np.float64(5)), np.percentile(x[1:2], np.float64(5)), np.quantile(x, [0.5])
+        np.nanpercentile(x[:1], [5, 6]), np.nanquantile(x[:0], [0.5]), np.nanquantile(m, [0.5], 0)
+        m.strides, m.T[::2].strides, x.view(np.uint32) + 0, np.mgrid[0:1:n * 1j, 0:1:(n - 2) * 1j]
+        np.lib.stride_tricks.as_strided(m[1:], (2, n), (m.itemsize, m.strides[1] * 2)) + 0
+        m.flat[::5] += 1; m
+        r = np.random.RandomState(n); r.randn(3), r.randn(), r.randint(9)
+    """
+    assert_cases_match(cases, given)
