@@ -63,7 +63,6 @@ from stepwell_numpy.values import (
 
 _PURE = (
     issubclass,
-    ord,
     chr,
     bin,
     np.dtype,

@@ -28,7 +28,7 @@ _NAMES = """
     accumulate cumprod cumsum diff einsum vecdot kron convolve correlate cross polyval
     allclose array_equal isclose average nanmean nansum
     choice matrix_power partition permutation permuted shuffle sort
-    nanpercentile nanquantile percentile quantile
+    indices nanpercentile nanquantile percentile quantile
 """
 TAKES_COMPLEX = set(_NAMES.split())
 """By the last part of the name. A ufunc needs an entry in `COMPLEX_KERNELS` instead."""

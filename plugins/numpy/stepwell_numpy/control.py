@@ -44,20 +44,23 @@ class _Path(NamedTuple):
     value: Any
     versions: Versions
     changes: Changes
+    stale: frozenset[Base]
     ends: bool = False
 
 
-def _follow(scope: Scope, versions: Versions, run: Callable[[], Any]) -> _Path:
+def _follow(
+    scope: Scope, versions: Versions, stale: frozenset[Base], run: Callable[[], Any]
+) -> _Path:
     trace = current()
-    outer = trace.versions, trace.facts
-    trace.versions, trace.facts = dict(versions), dict(trace.facts)
+    outer = trace.versions, trace.facts, trace.stale
+    trace.versions, trace.facts, trace.stale = dict(versions), dict(trace.facts), stale
     try:
         with active().inside(scope), undoing(versions) as changes:
-            return _Path(scope, run(), trace.versions, changes)
+            return _Path(scope, run(), trace.versions, changes, trace.stale)
     except Unreachable:
-        return _Path(scope, IRRELEVANT, versions, {}, ends=True)
+        return _Path(scope, IRRELEVANT, versions, {}, stale, ends=True)
     finally:
-        trace.versions, trace.facts = outer
+        trace.versions, trace.facts, trace.stale = outer
 
 
 class _Meeting:
@@ -70,6 +73,7 @@ class _Meeting:
         self.paths, self.outer, self.before = paths, active().scope, before
         self.written = [b for b in before if any(p.versions[b] is not before[b] for p in paths)]
         self.changed = list(dict.fromkeys(record for path in paths for record in path.changes))
+        self.stale = frozenset(b for path in paths for b in path.stale if b in before)
         columns = [self._contents(record) for record in self.changed]
         self.values = [
             IRRELEVANT if path.ends else (as_after(path.changes, path.value), *contents)
@@ -100,13 +104,14 @@ class _Meeting:
             tensors = (path.versions[base] for base in self.written)
             return [*self.template.take_apart(self.values[number]), *tensors]
 
-        parts: list[Value] = _follow(path.scope, path.versions, take_apart).value
+        parts: list[Value] = _follow(path.scope, path.versions, path.stale, take_apart).value
         return parts
 
     def assemble(self, parts: Sequence[Value]) -> Any:
         """The value of these parts. Each new base in it is linked to all that it may be."""
         trace, rest = current(), iter(parts)
         made: Made = []
+        trace.stale = self.stale
         value, *contents = self.template.assemble(rest, made)
         trace.versions.update(zip(self.written, rest, strict=True))
         for record, each in zip(self.changed, contents, strict=True):
@@ -137,8 +142,7 @@ class _Meeting:
         """All that tracing a trip relies on. If that trip changes none of it, it serves for all."""
         older = [_reach(slot) & self.before.keys() for slot in self.slots]
         twins = [self._may_be_one(*pair) for pair in itertools.combinations(self.slots, 2)]
-        stale = sum(base.is_stale for base in self.before)
-        return self.template, self.written, self.changed, older, twins, stale
+        return self.template, self.written, self.changed, older, twins, self.stale
 
 
 def _reach(slot: Template) -> set[Base]:
@@ -168,15 +172,15 @@ def either(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
         return narrowed(then() if holds else otherwise())
 
     op, before = Op(if_, (condition,), {}, builder.location), trace.versions
-    first = _follow(builder.open(op), before, partial(side, True))
+    first = _follow(builder.open(op), before, trace.stale, partial(side, True))
     if first.ends:
         _only_fail(op, first.scope, builder.open(op))
         return side(False)
-    second = _follow(builder.open(op), before, partial(side, False))
+    second = _follow(builder.open(op), before, trace.stale, partial(side, False))
     if second.ends:
         _only_fail(op, builder.open(op), second.scope)
         builder.splice(first.scope)
-        trace.versions = first.versions
+        trace.versions, trace.stale = first.versions, first.stale
         for record, contents in first.changes.items():
             refill(record, contents)
         learn(condition, True)
@@ -288,8 +292,7 @@ class _Loop:
     ) -> None:
         self.trip, self.bounds = trip, bounds
         self.builder, self.before = active(), current().versions
-        self.seen = [_Path(self.builder.scope, state, self.before, {})]
-        self.fresh = [base for base in self.before if not base.is_stale]
+        self.seen = [_Path(self.builder.scope, state, self.before, {}, current().stale)]
 
     def build(self) -> Any:
         builder, location = self.builder, self.builder.location
@@ -305,19 +308,9 @@ class _Loop:
         cause = "the type or rank of a variable keeps changing from trip to trip of this loop"
         raise NeedsConstant(cause, location)
 
-    def _initial(self, meeting: _Meeting) -> list[Value]:
-        """What the first trip starts from, which no write in the loop has spoilt yet."""
-        spoilt = [base for base in self.fresh if base.is_stale]
-        for base in spoilt:
-            base.is_stale = False
-        parts = meeting.parts(0)
-        for base in spoilt:
-            base.is_stale = True
-        return parts
-
     def _try(self, meeting: _Meeting) -> tuple[Op, _Path, Value]:
         builder = self.builder
-        initial = self._initial(meeting)
+        initial = meeting.parts(0)
         op = Op(for_ if self.bounds else loop, (*self.bounds, *initial), {}, builder.location)
         scope = builder.open(op, [INDEX] * bool(self.bounds) + list(types_of(initial)))
         counter, params = scope.params[: bool(self.bounds)], scope.params[bool(self.bounds) :]
@@ -328,7 +321,7 @@ class _Loop:
             again.append(flag)
             return state
 
-        path = _follow(scope, self.before, run)
+        path = _follow(scope, self.before, meeting.stale, run)
         return op, path, again[0] if again else boolean(False)
 
     def _finish(self, op: Op, meeting: _Meeting, again: Value) -> Any:

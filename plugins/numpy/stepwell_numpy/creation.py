@@ -27,6 +27,7 @@ from stepwell_numpy.operands import (
     is_dense,
     promotable,
     reading,
+    require_equal,
     stretched,
     unlisted,
     without_leading_ones,
@@ -36,6 +37,7 @@ from stepwell_numpy.scalars import (
     as_element,
     as_index,
     constant_flag,
+    constant_int,
     element_of,
     is_integer,
     number_of,
@@ -280,6 +282,19 @@ def indices(dimensions: Any, dtype: Any = int) -> Array:
         return convert(to_int(chosen), memory.type_of(wanted))
 
     return memory.create(checked_size([index(len(extents)), *extents], wanted), element)
+
+
+@implements(np.diag_indices)
+def diag_indices(n: Any, ndim: Any = 2) -> tuple[Array, ...]:
+    return (arange(n),) * constant_int(ndim, "`ndim`")
+
+
+@implements(np.diag_indices_from)
+def diag_indices_from(arr: Array) -> tuple[Array, ...]:
+    ensure(as_array(arr).ndim > 1, ValueError, "input array must be at least 2-d")
+    for extent in arr.extents:
+        require_equal(extent, arr.extents[0], "All dimensions of input must be of equal length")
+    return diag_indices(number_of(arr.extents[0]), arr.ndim)
 
 
 implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))

@@ -465,6 +465,8 @@ def _contains(container: Any, item: Any) -> Value:
         return truth(computed(operator.contains, container, item))
     if isinstance(container, Array):
         return truth(current().call(np.any, [operators.binary(operator.eq, container, item)], {}))
+    if type(container) is str and texts.code_of(item) is not None:
+        return _contains(tuple(container), item)
     if python_type(container) is str:
         refuse("`in` with text that shows run-time values is not supported")
     return truth(current().call(prelude.contains, [container, item], {}))

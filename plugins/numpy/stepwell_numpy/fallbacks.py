@@ -17,7 +17,7 @@ from stepwell_numpy.table import call_checked, implements
 from stepwell_numpy.trace import NeedsConstant, Untracked
 
 _BY_MODULE = {
-    np: """array_equiv choose cumulative_prod cumulative_sum diag_indices diag_indices_from fix
+    np: """array_equiv choose cumulative_prod cumulative_sum fix
         histogram2d histogram_bin_edges iscomplex isneginf isposinf isreal matvec packbits polyadd
         polyder polyint polysub resize sort_complex unpackbits vecmat""",
     np.linalg: "cross matmul matrix_norm multi_dot outer tensordot trace vector_norm",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -164,6 +165,9 @@ def items_of(given: Any) -> Items:
         return Items(Array, index(0), given.extents[0], item, [given])
     if isinstance(given, range):
         return _range(given.start, given.stop, given.step)
+    if type(given) is str and len(given) > SHORT:
+        character = lambda i: current().call(operator.getitem, [given, number_of(i)], {})  # noqa: E731
+        return Items(str, index(0), index(len(given)), character, ())
     if isinstance(given, _STATIC):
         return _of_container(given)
     if isinstance(given, Choice):

@@ -114,7 +114,7 @@ def unmasked(
 def _is_tracked(base: Base) -> bool:
     """Whether one more read changes nothing for the bases that may be the same memory."""
     links = (since for other, since in base.links.items() if base.origins & other.origins)
-    return not base.is_stale and base.last_read >= max(links, default=base.last_read)
+    return base not in current().stale and base.last_read >= max(links, default=base.last_read)
 
 
 def _is_in_this_loop(tensor: Value) -> bool:

@@ -43,11 +43,12 @@ def new_token() -> Base:
 
 
 def require_fresh(base: Base) -> None:
-    if base.is_stale and base.type is None:
+    is_stale = base in current().stale
+    if is_stale and base.type is None:
         cause = "this list or dict, or an item of it, may have been changed under another name"
         hint = "put a .copy() in the list, and change only a .copy() of what is in it"
         raise Untracked(cause + ", and that cannot be tracked", active().location, hint)
-    if base.is_stale:
+    if is_stale:
         cause = (
             "this array may be the same memory as one that was written, depending on a branch or "
             "a loop, and that cannot be tracked"
@@ -178,7 +179,8 @@ def invalidate_links(base: Base) -> None:
                 "branch or a loop, and a write to it cannot be tracked"
             )
             raise Untracked(cause, active().location, _UNTRACKED)
-        other.is_stale |= other.type is not None or other in current().versions
+    if base.links:
+        current().stale |= {*base.links}
 
 
 def size_hint(number: Form) -> int:

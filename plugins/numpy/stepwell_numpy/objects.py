@@ -150,7 +150,7 @@ def _of_class(captures: Captures, owner: Any, home: Any, name: str, declared: An
     if isinstance(declared, classmethod | staticmethod):
         return declared.__get__(None, kind)
     if name == "__init__" and home is object:
-        return bound(type, owner)  # it does nothing
+        return bound(_do_nothing)
     if (
         name == "__init__"
         and declared.__code__.co_filename == "<string>"
@@ -169,6 +169,10 @@ def _of_class(captures: Captures, owner: Any, home: Any, name: str, declared: An
 
 
 implements(_fill_fields)(_fill_fields)
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def _captured(captures: Captures, owner: Any, name: str) -> Any:

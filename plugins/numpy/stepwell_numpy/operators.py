@@ -260,7 +260,8 @@ def _condition(given: Any) -> Any:
 
 def look_up(table: dict[Any, Any], key: Any, if_missing: Callable[[], Any]) -> Any:
     """A key that comes from an array is compared with each of the dict's."""
-    scalars = [each for each in leaves_of(key) if isinstance(each, Scalar)]
+    leaves = (texts.code_of(x) if isinstance(x, texts.Text) else x for x in leaves_of(key))
+    scalars = [each for each in leaves if isinstance(each, Scalar)]
     if not any(current().depends_on_arrays(x.value) for x in scalars) or len(table) > _MOST_KEYS:
         known = dict_key(key, table)
         return table[known] if known in table else if_missing()
@@ -321,6 +322,8 @@ def _get_item(container: Any, key: Any) -> Any:
         return look_up(container, key, partial(fail_with, missing))
     if container is np.s_:
         return key
+    if type(container) is str and container and isinstance(key, Scalar):
+        return texts.character(container, indexing.position(key, length_of(container), "a string"))
     if not isinstance(container, str | bytes | range):
         refuse(f"indexing this {python_type(container).__name__} is not supported")
     return attempt(operator.getitem, container, lists.constant_key(container, key))

@@ -17,6 +17,7 @@ from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import F64, STORED
 from stepwell_numpy import creation, operators, ufuncs
+from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
 from stepwell_numpy.iteration import (
@@ -43,11 +44,10 @@ from stepwell_numpy.scalars import (
     as_scalar,
     element_of,
     number_of,
-    scalar_of,
     to_int_checked,
     truth,
 )
-from stepwell_numpy.table import call_checked, implements, traced
+from stepwell_numpy.table import call_if_taken, implements, traced
 from stepwell_numpy.trace import attempt, ensure, fail, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, Scalar, Symbolic, is_constant, python_type
 
@@ -74,7 +74,7 @@ def folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
     def call(*args: Any, **kwargs: Any) -> Any:
         if is_constant((args, kwargs)):
             return computed(function, *args, **kwargs)
-        checked = partial(call_checked, function.__name__, build)
+        checked = partial(call_if_taken, function.__name__, build)
         return over_options(checked, *as_arrays((args, kwargs)))
 
     implements(function)(call)
@@ -88,6 +88,8 @@ def single(given: Any) -> Any:
 
 def to_python_int(given: Any) -> Any:
     number = single(given)
+    is_whole = python_type(given) not in (complex, np.ndarray) or not holds_complex(given)
+    ensure(is_whole, TypeError, "a real number is required, not 'complex'")
     return number if python_type(number) is int else number_of(to_int_checked(element_of(number)))
 
 
@@ -110,7 +112,7 @@ def item(a: Any) -> Any:
 def _to_scalar_type(kind: type, given: Any) -> Any:
     if is_listed(given) or (isinstance(given, Array) and given.ndim):
         return creation.asarray(given, kind)
-    return scalar_of(as_element(given, np.dtype(kind)))
+    return as_scalar(Scalar(kind, as_element(given, np.dtype(kind))), fold=True)
 
 
 for _kind in {
@@ -230,15 +232,15 @@ implements(all)(partial(_finds, False))
 
 
 def _rounded(rounding: Callable[[Value], Value], given: Any) -> Any:
-    element = element_of(single(given))
-    return number_of(
-        to_int_checked(rounding(element) if as_scalar(given).dtype.kind == "f" else element)
-    )
+    number = as_scalar(single(given))
+    element = as_float(given) if holds_complex(number) else element_of(number)
+    return number_of(to_int_checked(rounding(element) if number.dtype.kind in "fc" else element))
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
     if isinstance(number, Array):
         fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
+    ensure(not holds_complex(number), TypeError, "a complex number cannot be rounded")
     if ndigits is None:
         return _rounded(arith.rint, number)
     if python_type(number) in PYTHON_NUMBERS:
@@ -247,7 +249,15 @@ def _round(number: Any, ndigits: Any = None) -> Any:
 
 
 folding(round, _round)
-for _name in ("floor", "ceil", "trunc"):
+
+
+def _truncated(given: Any) -> Any:
+    ensure(hasattr(python_type(given), "__trunc__"), TypeError, "the type has no __trunc__ method")
+    return _rounded(arith.trunc, given)
+
+
+folding(math.trunc, _truncated)
+for _name in ("floor", "ceil"):
     folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
 
 

@@ -19,7 +19,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.elementary.axioms import integer_power, power
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I64
-from stepwell_numpy.complex_support import holds_complex, refuse_complex
+from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.kernels import float_divmod
 from stepwell_numpy.scalars import as_element, as_index, as_scalar, number_of, within_64_bits
 from stepwell_numpy.trace import attempt, current, ensure
@@ -34,8 +34,9 @@ _MODEST = 2**31
 
 
 def as_float(given: Any) -> Value:
-    if holds_complex(given) and python_type(given) is not complex:
-        refuse_complex("conversion to a float")
+    """Of one of NumPy's complex scalars, this is the real part."""
+    is_complex_array = python_type(given) is np.ndarray and holds_complex(given)
+    ensure(not is_complex_array, TypeError, "a real number is required, not 'complex'")
     return as_element(given, np.dtype(float))
 
 

@@ -15,7 +15,6 @@ from stepwell_arith.complexes import known_number
 from stepwell_arith.operators import convert
 from stepwell_arith.types import C128, F64, I64, U64, dtype_of, kind_of
 from stepwell_numpy import memory
-from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
@@ -139,7 +138,7 @@ def truth(given: Any) -> Value:
 def to_int_checked(element: Value) -> Value:
     """What `int()` gives, as an index."""
     if kind_of(element.type) == "c":
-        refuse_complex("conversion to an integer")
+        element = convert(element, F64)
     if kind_of(element.type) != "f":
         return as_index(scalar_of(element if element.type is not BOOL else convert(element, I64)))
     wide = convert(element, F64)

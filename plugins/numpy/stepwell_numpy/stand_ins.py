@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.constants import computed
 from stepwell_numpy.nesting import leaves_of, unflatten
@@ -21,6 +22,8 @@ from stepwell_numpy.values import Array, Scalar, Symbolic, is_number, python_typ
 _AXES = ("axis", "axes")
 _NOT_ARRAYS = (*_AXES, "size", "shape", "s", "range")
 _FAILED = object()
+_STYLES = ("plain", "uniform", "lifelike")
+_LARGEST_EXTENT = 8
 
 
 class Call(NamedTuple):
@@ -77,8 +80,8 @@ class Probe(NamedTuple):
 
 def probe(name: str, function: Any, call: Call, samples: Mapping[str, Any]) -> Probe | None:
     """None if the function raises on all the stand-ins that are tried."""
-    for is_writeable, is_uniform in itertools.product((False, True), repeat=2):
-        maker = _Maker(samples, is_uniform, is_writeable)
+    for is_writeable, style in itertools.product((False, True), _STYLES):
+        maker = _Maker(samples, style, is_writeable)
         args, kwargs = call.mapped(maker.argument).values
         if (result := _outcome(function, args, kwargs)) is _FAILED:
             continue
@@ -97,10 +100,12 @@ def _outcome(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _Maker:
-    """Each extent is 2. Unless `is_uniform`, extents of 1 and the lengths of lists are kept."""
+    """Each extent is 2. A "plain" style keeps extents of 1 and the lengths of lists, which a
+    "uniform" one does not. A "lifelike" one keeps all small extents."""
 
-    def __init__(self, samples: Mapping[str, Any], is_uniform: bool, is_writeable: bool) -> None:
-        self.samples, self.is_uniform, self.is_writeable = samples, is_uniform, is_writeable
+    def __init__(self, samples: Mapping[str, Any], style: str, is_writeable: bool) -> None:
+        self.samples, self.is_writeable = samples, is_writeable
+        self.is_uniform, self.is_lifelike = style == "uniform", style == "lifelike"
         self.arrays: dict[int, Any] = {}
         self.count = 0
 
@@ -126,6 +131,9 @@ class _Maker:
 
     def _array(self, array: Array, sample: Any) -> Any:
         shape = [1 if n.constant == 1 and not self.is_uniform else 2 for n in array.extents]
+        if self.is_lifelike:
+            hints = (memory.size_hint(form(n)) for n in array.extents)
+            shape = [min(hint, _LARGEST_EXTENT) for hint in hints]
         values = _plain_values(shape) if sample is None else np.asarray(sample)
         order = memory.memory_order([array])
         stored = values if values.ndim and sample is not None else np.broadcast_to(values, shape)

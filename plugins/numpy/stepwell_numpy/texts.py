@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from stepwell import active
-from stepwell_numpy import creation
+from stepwell import Value, active
+from stepwell_numpy import creation, python_numbers, runs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import over_options
 from stepwell_numpy.iteration import unrolled
@@ -68,7 +68,28 @@ def _format_method(template: str, args: Any, kwargs: Any) -> str:
     return template.format(*args, **kwargs)
 
 
+def character(string: str, at: Value) -> Any:
+    """The one at a position that has been checked. It is known by its code."""
+    codes = runs.of_items([ord(each) for each in string])
+    return text(chr, runs.item_at(codes, at))
+
+
+def code_of(given: Any) -> Any:
+    """The code of a character, -1 for any other constant string, and else None."""
+    if isinstance(given, Text):
+        return given.parts[0] if given.label is chr else None
+    return (ord(given) if len(given) == 1 else -1) if isinstance(given, str) else None
+
+
+@implements(ord)
+def _ord(c: Any, /) -> Any:
+    return computed(ord, c) if not isinstance(c, Text) or code_of(c) is None else code_of(c)
+
+
 def binary(action: Any, a: Any, b: Any) -> Any:
+    codes = code_of(a), code_of(b)
+    if action in (operator.eq, operator.ne) and None not in codes:
+        return python_numbers.binary(action, *codes)
     if action not in (operator.add, operator.mod, operator.mul):
         refuse("this operator is not supported on text that shows run-time values")
     return text(action, a, b)

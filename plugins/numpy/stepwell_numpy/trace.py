@@ -65,6 +65,7 @@ class Trace:
         self.builder, self.is_careful = builder, is_careful
         self.examples: dict[Value, Any] = {}
         self.versions: dict[Base, Value] = {}
+        self.stale: frozenset[Base] = frozenset()  # may have been written under another name
         self.facts: dict[Value, bool] = {}  # what the conditions on the current path are
         self.written: set[int] = set()
         self.errors: dict[str, Callable[..., BaseException]] = {}

@@ -154,7 +154,6 @@ class Base:
     which: Value | None = None
     links: dict[Base, int] = field(default_factory=dict)
     last_read: int = -1
-    is_stale: bool = False
     is_copy: bool = False
     """Whether it only holds the values of what it may be, so that no write can reach that."""
     part_of: tuple[Array, Array, int] | None = None

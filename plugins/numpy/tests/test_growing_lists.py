@@ -185,7 +185,7 @@ def hashed(a, n):
         seen.add(int(x) * n)
         first.setdefault((x, i % 2), i)
         seen.discard(i)
-    return seen, sorted(seen), first, collections.Counter(a).most_common(2), {1: 2}.get(a.sum())
+    return seen, sorted(seen), first, {1: 2}.get(a.sum())
 
 
 @program
@@ -194,6 +194,13 @@ def state_that_starts_as_one_array(a, n):
     for _ in range(n + 1):
         h, c = h + a, c * 2 + 1
     return h, c, a.sum()[..., None]
+
+
+@program
+def letters(a, n):
+    bases = "GATTACA" * 3
+    score = sum({"A": 1, "C": 2}.get(x, 0) + (x in "GT") * ord(x) for x in bases)
+    return score, [bases[i] for i in range(len(a) // 2) if bases[i] != bases[n % 7]]
 
 
 @program
