@@ -42,7 +42,7 @@ def code(body, *args):
     return text
 
 
-@pytest.mark.parametrize("dtype", "? u1 i2 f2 f4 i8 c8 c16".split())
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "f4", "i8", "c8", "c16"])
 def test_element_wise_kernels_load_and_store_wide(dtype):
     a, body = data((5, 103), dtype), "return np.where(a == a[0], a, a * a)"
     assert check(body, a) == {"gpu.map"}

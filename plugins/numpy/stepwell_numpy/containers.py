@@ -122,20 +122,14 @@ def contents_after(changes: Changes, record: Record) -> Any:
 
 def as_after(changes: Changes, value: Any) -> Any:
     """The value as these changes leave it. A container's copy stands for that container."""
-    if type(value) is Tail or not (
-        changes and (is_nest(value) or isinstance(value, Choice | Compound))
-    ):
+    if not (changes and _is_open(value)):
         return value
     record = record_of(value)
     contents = changes.get(record, value) if record else value
     parts = [as_after(changes, part) for part in parts_of(contents)]
     if contents is value and all(map(operator.is_, parts, parts_of(value))):
         return value
-    if isinstance(value, Choice):
-        return Choice(value.tag, tuple(parts))
-    if isinstance(value, Compound):
-        return replace(value, parts=tuple(parts))
-    copy = rebuilt(contents, parts)
+    copy = _with_parts(contents, parts)
     if record:
         current().records[id(copy)] = copy, record
     return copy
@@ -145,11 +139,17 @@ def original(value: Any) -> Any:
     """Undo `as_after`, for a value whose containers all exist outside the region."""
     if record := record_of(value):
         return record.container
-    if isinstance(value, Compound) and type(value) is not Tail:
-        return replace(value, parts=tuple(map(original, value.parts)))
-    if isinstance(value, Choice) or is_nest(value):
-        parts = [original(part) for part in parts_of(value)]
-        if not all(map(operator.is_, parts, parts_of(value))):
-            is_choice = isinstance(value, Choice)
-            return Choice(value.tag, tuple(parts)) if is_choice else rebuilt(value, parts)
-    return value
+    parts = [original(part) for part in parts_of(value)] if _is_open(value) else []
+    return value if all(map(operator.is_, parts, parts_of(value))) else _with_parts(value, parts)
+
+
+def _is_open(value: Any) -> bool:
+    return is_nest(value) or (isinstance(value, Choice | Compound) and type(value) is not Tail)
+
+
+def _with_parts(value: Any, parts: list[Any]) -> Any:
+    if isinstance(value, Choice):
+        return Choice(value.tag, tuple(parts))
+    return (
+        replace(value, parts=tuple(parts)) if isinstance(value, Compound) else rebuilt(value, parts)
+    )

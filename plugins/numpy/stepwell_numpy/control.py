@@ -24,7 +24,7 @@ from stepwell_numpy.containers import (
     undoing,
 )
 from stepwell_numpy.runs import RunSlot
-from stepwell_numpy.templates import Made, Template, Union, common
+from stepwell_numpy.templates import Items, Made, Template, Union, common
 from stepwell_numpy.trace import NeedsConstant, Unreachable, current
 from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run, parts_of
 
@@ -79,7 +79,9 @@ class _Meeting:
             IRRELEVANT if path.ends else (as_after(path.changes, path.value), *contents)
             for path, *contents in zip(paths, *columns, strict=True)
         ]
-        self.template = common(self.values, self.outer, before)
+        live = [value for value in self.values if value is not IRRELEVANT]
+        fields = (common(field, self.outer, before) for field in zip(*live, strict=True))
+        self.template = Items((tuple, None), tuple(fields))
         self.slots = [slot for slot in self.template.walk() if slot.bases() is not None]
         self.twins = self.twins_in(self.values)
 

@@ -313,3 +313,13 @@ def test_kernels_do_not_merge_past_a_branch_that_chooses_among_their_results():
         return (u if n else v) + 0
 
     assert_matches(chosen, np.arange(5.0), 1)
+
+
+def test_a_loop_whose_every_trip_raises():
+    def failing(a, n):
+        for i in range(n):
+            a[i + len(a)] = 0
+        return n
+
+    for n in (0, 2):
+        assert_matches(failing, np.ones(2), n)
