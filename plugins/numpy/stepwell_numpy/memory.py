@@ -21,6 +21,7 @@ Point = Sequence[Value]
 Reader = Callable[[Point], Value]
 
 _TYPICAL_EXTENT = 1009
+_SHORT_AXIS = 16
 _UNTRACKED = "copy one of them with .copy(), or choose between values with np.where"
 
 
@@ -97,6 +98,15 @@ def adopt(tensor: Value, extents: Sequence[Value], axes: Sequence[int]) -> Array
     return whole(base, extents, axes)
 
 
+def _specialize_on_short_axes(extents: Sequence[Value]) -> None:
+    """Beside a long axis, one of a few elements is several times as fast if its extent is known."""
+    if len(extents) > 1 and any(extent.constant is None for extent in extents):
+        sizes = [current().example(extent) or 0 for extent in extents]
+        for extent, size in zip(extents, sizes, strict=True):
+            if 0 < size <= _SHORT_AXIS and max(sizes) >= _SHORT_AXIS**2:
+                current().specialize_on(extent)
+
+
 def create_all(
     extents: Sequence[Value],
     elements: Callable[[Point], Yields],
@@ -105,6 +115,7 @@ def create_all(
     """New arrays, with their axes in memory in `order`, outermost first."""
     axes = stored_axes(extents, order)
     grid = [extents[axis] for axis in axes]
+    _specialize_on_short_axes(grid)
     tensors = builders.generate(grid, lambda *at: elements(_spread(extents, axes, at)))
     return [adopt(tensor, extents, axes) for tensor in tensors]
 
