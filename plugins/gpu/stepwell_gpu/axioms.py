@@ -223,7 +223,7 @@ def launch(groups: Type, *stream: Type, regions: Sequence[Region], items: int) -
     """Run the region on the device, in this many groups of `items` threads.
 
     The region takes the number of the group, and that of the thread in it. A thread whose check
-    fails stops, and the launch then fails with one of the checks that did.
+    fails stops, and the launch then fails as the lowest such thread did.
     """
     _require_grid(groups, items)
     _require_stream(stream)

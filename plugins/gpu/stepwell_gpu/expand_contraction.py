@@ -14,7 +14,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepwell import Op, Rewriter, Value
+from stepwell import Effect, Op, Rewriter, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, delinearize, minimum
 from stepwell_affine.axioms import index
@@ -56,7 +56,7 @@ class _Roles(NamedTuple):
 
 def _roles(kernel: Kernel) -> _Roles | None:
     reductions = grids.long_reductions(kernel.ops, LONGEST_SHORT_REDUCTION)
-    if len(reductions) != 1 or not kernel.is_leaf:
+    if len(reductions) != 1 or not kernel.is_leaf or kernel.op.effects & Effect.FAIL:
         return None
     (reduction,) = reductions
     step, before = step_of(reduction), kernel.ops[: kernel.ops.index(reduction)]
@@ -259,7 +259,6 @@ class _Emitter:
         branch(row & column, epilogue)
 
 
-def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
+def emit(kernel: Kernel) -> None:
     emitter = _Emitter(kernel)
     grids.launch(emitter.groups.count, emitter.body)
-    return ()

@@ -7,9 +7,9 @@ run  the points of each thread
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from stepwell import Value
+from stepwell import Effect, Op, Rewriter, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, choose, minimum
 from stepwell_affine.loops import for_range
@@ -38,35 +38,45 @@ def decide(kernel: Kernel, site: Site) -> None:
 
 def _gains(kernel: Kernel, lanes: int) -> bool:
     writes = [access for access in kernel.accesses if access.writes]
-    return bool(kernel.axes and kernel.is_leaf) and all(
+    keeps_order = kernel.op.effects & Effect.FAIL  # so that the earliest failure is the one raised
+    return bool(kernel.axes and kernel.is_leaf and not keeps_order) and all(
         access.op in kernel.ops and grids.goes_in_runs(kernel, access, kernel.axes, lanes)
         for access in writes
     )
 
 
-def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
-    grid, lanes = Grid(kernel.op.operands), kernel.op.attrs["run"]
-    threads = ceildiv(grid.count, lanes)
-    items = WARP if grids.guess(threads) <= WARP else ITEMS
-    runs = choose(grids.are_aligned(kernel), grid.count // lanes, 0) if lanes > 1 else None
+def work_of_thread(
+    op: Op, outer: Rewriter, aligned: Value
+) -> tuple[Value, Callable[[Value], None]]:
+    """How many threads a kernel is for, and what builds the code of the one with a given number."""
+    (region,), grid, lanes = op.regions, Grid(outer.all(op.operands)), op.attrs.get("run", 1)
+    runs = choose(aligned, grid.count // lanes, 0)
+
+    def at(point: Sequence[Value]) -> Rewriter:
+        new = grids.forked(outer)
+        new.bind(region.params, point)
+        return new
 
     def one(number: Value) -> None:
-        grids.visit_all(grids.thread(kernel.axes, grid.point(number)), kernel.ops)
+        grids.visit_all(at(grid.point(number)), region.ops)
+
+    def run(number: Value) -> None:
+        first = number * lanes
+        branch(
+            number < runs,
+            lambda: grids.side_by_side(region.ops, [*map(at, grid.run(number, lanes))]),
+            lambda: for_range(first, minimum(first + lanes, grid.count), one),
+        )
+
+    return ceildiv(grid.count, lanes), run if lanes > 1 else one
+
+
+def emit(kernel: Kernel) -> None:
+    aligned = grids.are_aligned(kernel)
+    threads, work = work_of_thread(kernel.op, grids.thread(), aligned)
+    items = WARP if grids.guess(threads) <= WARP else ITEMS
 
     def body(group: Value, item: Value) -> None:
-        number = group * items + item
-
-        def whole_run() -> None:
-            points = grid.run(number, lanes)
-            grids.side_by_side(kernel.ops, [grids.thread(kernel.axes, point) for point in points])
-
-        def one_by_one() -> None:
-            for_range(number * lanes, minimum(number * lanes + lanes, grid.count), one)
-
-        if runs is None:
-            branch(number < grid.count, lambda: one(number))
-        else:
-            branch(number < runs, whole_run, one_by_one)
+        branch(group * items + item < threads, lambda: work(group * items + item))
 
     grids.launch(ceildiv(threads, items), body, items)
-    return ()

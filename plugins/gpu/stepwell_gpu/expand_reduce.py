@@ -1,7 +1,8 @@
 """The `gpu.reduce` pattern: a team of threads for each point, which shares out its long reductions.
 
-If the points are too few to fill the device, several groups take chunks of each reduction, and a
-second launch merges those. The order of merging depends on the extents and the alignment alone.
+The team also shares out any kernels inside the point, which makes one pass of a softmax. If the
+points are too few to fill the device, several groups take chunks of a reduction, and a second
+launch merges those. The order of merging depends on the extents and the alignment alone.
 
 team      the threads of each point
 adjacent  whether neighbouring threads take neighbouring "steps" (rows) or "points" (columns)
@@ -9,6 +10,7 @@ adjacent  whether neighbouring threads take neighbouring "steps" (rows) or "poin
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -17,8 +19,8 @@ from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_arith.types import size_of
-from stepwell_buffer.axioms import memory_of
-from stepwell_gpu import grids, threads
+from stepwell_buffer.axioms import map_, memory_of
+from stepwell_gpu import expand_map, grids, threads
 from stepwell_gpu.axioms import MOST_SHARED_BYTES, WARP
 from stepwell_gpu.grids import BUSY_GROUPS, ITEMS, Grid
 from stepwell_gpu.teams import Team, every_nth
@@ -35,20 +37,21 @@ _MOST_OPS_IN_LANES = 200
 
 
 def match(kernel: Kernel) -> str | None:
-    given, reductions = kernel.op.attrs, grids.long_reductions(kernel.ops)
+    given = kernel.op.attrs
     if given.get("team", 1) not in _TEAMS:
         return f"`team` must be one of {_TEAMS}"
     if given.get("adjacent", "steps") not in ("steps", "points"):
         return '`adjacent` must be "steps" or "points"'
-    if not reductions:
-        return "it needs a long reduction"
-    if any(op.effects & Effect.WRITE for op in kernel.ops[: kernel.ops.index(reductions[-1])]):
-        return "it writes before it reduces"
+    if not _shared(kernel.ops):
+        return "it needs a long reduction, or a long kernel inside it"
+    early = kernel.ops[: _end_of_teamwork(kernel.ops)]
+    if any(op.effects & Effect.WRITE and (op.results or op.effects & Effect.FAIL) for op in early):
+        return "an op that one thread must run alone gives results, or may fail"
     return None
 
 
 def decide(kernel: Kernel, site: Site) -> None:
-    longest = max(grids.long_reductions(kernel.ops), key=grids.steps_of)
+    longest = max(_shared(kernel.ops), key=grids.steps_of)
     points = grids.guess(Grid(kernel.op.operands).count)
     team = min(grids.power_of_two(grids.steps_of(longest) // _FEWEST_STEPS), ITEMS)
     is_known = all(extent.constant for extent in loops_of(longest).values())
@@ -71,6 +74,30 @@ def _runs_down_columns(kernel: Kernel, reduction: Op) -> bool:
     return kernel.stride(reads[0], axes[-1]) in (1, -1)
 
 
+def _shared(ops: Sequence[Op]) -> list[Op]:
+    """The ops whose steps a team shares out."""
+    return [op for op in ops if loops_of(op) and grids.steps_of(op) > WARP]
+
+
+def _end_of_teamwork(ops: Sequence[Op]) -> int:
+    return ops.index(_shared(ops)[-1]) + 1
+
+
+class _Order:
+    """Puts a barrier between two ops if one writes a buffer that the other uses."""
+
+    def __init__(self) -> None:
+        self.since_barrier: set[tuple[Value, bool]] = set()
+
+    def before(self, ops: Sequence[Op]) -> None:
+        uses = {(memory_of(access.buffer), access.writes) for access in accesses_in(ops)}
+        pairs = itertools.product(uses, self.since_barrier)
+        if any(ours is theirs and (a or b) for (ours, a), (theirs, b) in pairs):
+            threads.barrier.emit()
+            self.since_barrier.clear()
+        self.since_barrier |= uses
+
+
 class _Emitter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.grid = kernel, Grid(kernel.op.operands)
@@ -79,14 +106,15 @@ class _Emitter:
         self.spacing = 1 if kernel.op.attrs["adjacent"] == "steps" else self.teams
         self.blocks = ceildiv(self.grid.count, self.teams)
         self.reductions = grids.long_reductions(kernel.ops)
-        self.end = kernel.ops.index(self.reductions[-1]) + 1
+        self.end = _end_of_teamwork(kernel.ops)
         self.aligned = grids.are_aligned(kernel)
 
     def emit(self) -> None:
-        chunks, (reduction, *_) = self._chunks(), self.reductions
+        chunks = self._chunks()
         if chunks.constant == 1:
             self._launch(chunks, self._share, self._finish)
             return
+        (reduction,) = self.reductions
         partials = [grids.on_device(v.type, [chunks, self.grid.count]) for v in reduction.results]
 
         def keep(new: Rewriter, chunk: Value, number: Value) -> None:
@@ -103,9 +131,10 @@ class _Emitter:
         self._launch(index(1), gather, self._finish)
 
     def _chunks(self) -> Value:
-        kernel, (reduction, *others) = self.kernel, self.reductions
-        extents = loops_of(reduction).values()
-        if others or not kernel.is_outer(*extents):
+        kernel, (first, *others) = self.kernel, _shared(self.kernel.ops)
+        extents = loops_of(first).values()
+        writes = any(op.effects & Effect.WRITE for op in kernel.ops[: self.end])
+        if others or writes or not kernel.is_outer(*extents):
             return index(1)
         steps = Grid(extents).count
         to_fill = minimum(
@@ -117,26 +146,29 @@ class _Emitter:
         self, chunks: Value, share: Callable[..., Values], finish: Callable[..., None]
     ) -> None:
         """`share` gives one thread's part of a reduction, and one thread of each team finishes."""
-        kernel, count = self.kernel, self.grid.count
+        count = self.grid.count
 
         def body(group: Value, item: Value) -> None:
             team, chunk = Team(item, self.size, self.spacing), group // self.blocks
             wanted = group % self.blocks * self.teams + team.number
             number = minimum(wanted, count - 1)  # teams past the end must still keep in step
-            new = grids.thread(kernel.axes, self.grid.point(number))
-            for op in kernel.ops[: self.end]:
+            new, order = grids.thread(self.kernel.axes, self.grid.point(number)), _Order()
+            first, stride = chunk * self.size + team.member, chunks * self.size
+            leads = team.member.eq(0) & (wanted < count)
+            for op in self.kernel.ops[: self.end]:
+                order.before([op])
                 if op in self.reductions:
-                    own = share(
-                        new, op, number, chunk * self.size + team.member, chunks * self.size
-                    )
+                    own = share(new, op, number, first, stride)
                     new.bind(op.results, team.merged(own, partial(_merge, new, op)))
+                elif op.axiom is map_:
+                    tasks, work = expand_map.work_of_thread(op, new, self.aligned)
+                    every_nth(team.member, choose(wanted < count, tasks, 0), self.size, work, ())
+                elif op.effects & Effect.WRITE:
+                    branch(leads, partial(new.visit, op))
                 else:
                     new.visit(op)
-            if any(
-                memory_of(a.buffer) in kernel.written for a in accesses_in(kernel.ops[: self.end])
-            ):
-                threads.barrier.emit()
-            branch(team.member.eq(0) & (wanted < count), lambda: finish(new, chunk, number))
+            order.before(self.kernel.ops[self.end :])
+            branch(leads, lambda: finish(new, chunk, number))
 
         grids.launch(self.blocks * chunks, body)
 
@@ -191,6 +223,5 @@ def _merge(new: Rewriter, op: Op, *both: Value) -> Values:
     return new.inline(op.regions[1], *both)
 
 
-def emit(kernel: Kernel, site: Site) -> Values:
+def emit(kernel: Kernel) -> None:
     _Emitter(kernel).emit()
-    return ()

@@ -50,6 +50,10 @@ def match(kernel: Kernel) -> str | None:
     return None if is_apart else "the ops around the loop use elements that it uses"
 
 
+def decide(kernel: Kernel, site: Site) -> None:
+    """It takes no decisions."""
+
+
 class _Emitter:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.grid = kernel, Grid(kernel.op.operands)
@@ -154,8 +158,7 @@ class _Emitter:
         return self.combine(before, in_warp), carry
 
 
-def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
+def emit(kernel: Kernel) -> None:
     emitter = _Emitter(kernel)
     for body in (emitter.total, emitter.sweep):
         grids.launch(emitter.groups.count, body)
-    return ()

@@ -12,7 +12,7 @@ from stepwell.structure import boolean
 from stepwell_affine.algebra import delinearize, linearize, maximum, product
 from stepwell_affine.axioms import INDEX, Index, index, within
 from stepwell_affine.forms import Form
-from stepwell_affine.loops import for_range, reduce, reduce_extents
+from stepwell_affine.loops import for_range, reduce
 from stepwell_affine.lower_index import reduce_in_order
 from stepwell_affine.ranges import form, interval
 from stepwell_arith.types import VectorType, is_complex, size_of
@@ -33,7 +33,7 @@ from stepwell_buffer.shaped import shape_of
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.threads import WIDEST_ACCESS
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.kernel import Access, Kernel, loops_of
 
 ITEMS = 256
 """The threads of each group."""
@@ -173,8 +173,9 @@ def _start_of_run(access: Access, copies: Sequence[Rewriter]) -> Value | None:
     return first if follows and _is_multiple(form(first), lanes) else None
 
 
-def steps_of(reduction: Op) -> int:
-    return math.prod(map(guess, reduce_extents(reduction)))
+def steps_of(op: Op) -> int:
+    """A guess, for a reduction or a kernel."""
+    return math.prod(map(guess, loops_of(op).values()))
 
 
 def long_reductions(ops: Iterable[Op], longest_short: int = gpu.WARP) -> list[Op]:

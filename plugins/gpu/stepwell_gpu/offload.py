@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Sequence
 from stepwell import Context, Function, Op, Region, Replacement, Rewriter, Rule, Type, Value, active
 from stepwell.builder import Yields
 from stepwell.structure import if_
+from stepwell_affine.loops import reduce
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import for_each, is_buffer, map_
+from stepwell_buffer.kernels import is_long
 from stepwell_buffer.shaped import extents_of
 from stepwell_gpu import axioms as gpu
-from stepwell_gpu import expand_contraction, expand_reduce, expand_scan
 from stepwell_gpu.axioms import GLOBAL, in_space
-from stepwell_gpu.grids import map_in_order
 from stepwell_gpu.idioms import as_kernels
+from stepwell_gpu.patterns import best_for
 from stepwell_gpu.placement import NAMING, Placement, is_plain_alloc, roots
 from stepwell_gpu.results import downloaded, element_from_device, in_one_point
+from stepwell_gpu.rows import RowSharer
 from stepwell_mem.axioms import HOST
-from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.merge_kernels import KernelMerger
 
 
@@ -38,26 +40,27 @@ _COPIES = Rule((buffer.copy,), _copy_by_kernel)
 
 
 def _with_pattern(new: Rewriter, op: Op) -> Replacement:
-    inner = Rewriter([map_in_order], {value: new[value] for value in op.uses})
-    draft = inner.draft(op)
+    """The kernels inside it get one too, which keeps the CPU's decisions away from them."""
+    rules = [_PATTERNS] if is_leaf(op) else [_PATTERNS, _REDUCTIONS]
+    draft = Rewriter(rules, {value: new[value] for value in op.uses}).draft(op)
     if "expansion" not in draft.attrs:
-        draft.attrs = {"expansion": _best_pattern(Kernel(draft))}
+        draft.attrs = {"expansion": best_for(Kernel(draft)), "tentative": True}
     return active().place(draft)
 
 
-def _best_pattern(kernel: Kernel) -> str:
-    if not expand_contraction.match(kernel) and expand_contraction.suits(kernel):
-        return "gpu.contraction"
-    if not expand_scan.match(kernel):
-        return "gpu.scan"
-    return "gpu.map" if expand_reduce.match(kernel) else "gpu.reduce"
+def _without_lanes(new: Rewriter, op: Op) -> Replacement:
+    return new.clone(op, expansion="reduce", lanes=1) if is_long(op) else None
+
+
+_PATTERNS = Rule((map_,), _with_pattern)
+_REDUCTIONS = Rule((reduce,), _without_lanes)
 
 
 def _as_device_kernels(build: Callable[[], Yields]) -> Sequence[Value]:
     builder = active()
     with builder.inside(builder.open(Op(if_, (), {}, None))) as scope:
         region = scope.close(build())
-    return Rewriter([Rule((map_,), _with_pattern)]).inline(region)
+    return Rewriter([_PATTERNS]).inline(region)
 
 
 class _Offloader(Rewriter):
@@ -167,5 +170,5 @@ def run(function: Function, context: Context) -> Function:
     values = [*function.body.params, *(v for op in function.body.walk() for v in op.results)]
     if gpu.launch in function.body.axioms or any(v.type.space != HOST for v in roots(values)):
         return function
-    placement = Placement(KernelMerger().apply(function))
+    placement = Placement(RowSharer().apply(KernelMerger().apply(function)))
     return _Offloader(placement).function(placement.function, on_host=_notes(placement))

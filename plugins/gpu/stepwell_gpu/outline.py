@@ -1,7 +1,7 @@
 """Turn each launch into a function, and the rest of the host's device memory ops into `gpu` ones.
 
-A kernel that has checks gets a record in global memory: a count of failures, the number of the
-first check that failed, and its details. The host reads that after the launch, and fails in turn.
+A kernel that has checks gets a record in global memory, for the number of the check that failed
+and its details. The host reads that after the launch, and fails in turn.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ from stepwell import (
     rule,
     types_of,
 )
-from stepwell.structure import MAX_CHECK_DETAILS, branch, check, const
+from stepwell.structure import branch, check, const
+from stepwell_affine.ranges import GREATEST
 from stepwell_arith.axioms import complex_, constant
 from stepwell_arith.complexes import parts
 from stepwell_arith.operators import convert
@@ -35,7 +36,9 @@ from stepwell_gpu.axioms import GLOBAL
 from stepwell_gpu.remainders import divide_by_long_division
 from stepwell_mem import axioms as mem
 
-_RECORD = 2 + MAX_CHECK_DETAILS
+_PIECE_BITS = 22  # beside a thread's number, of 41 bits at most
+_PIECE = (1 << _PIECE_BITS) - 1
+_SHIFTS = range(0, 64, _PIECE_BITS)
 
 
 def _word(number: int) -> Value:
@@ -71,10 +74,9 @@ class _Outliner:
 
     def outline(self, new: Rewriter, op: Op) -> Replacement:
         (region,), (groups, *stream) = op.regions, new.all(op.operands)
-        checks = [each for each in region.walk() if each.axiom is check]
         passed = {v: _taken_apart(new[v]) for v in region.captures if not _is_literal(v)}
         args = [piece for pieces, _ in passed.values() for piece in pieces]
-        report = _Report(checks, stream)
+        report = _Report(op, stream)
 
         def body(*params: Value) -> None:
             rest, inner = iter(params), Rewriter([divide_by_long_division])
@@ -84,7 +86,7 @@ class _Outliner:
                     inner.values[value] = join(*(next(rest) for _ in pieces))
                 elif value.op:
                     inner.visit(value.op)
-            if checks:
+            if report.checks:
                 inner.rules[check] = [report.recording(params[-1])]
             inner.inline(region, threads.group(), threads.item())
 
@@ -114,41 +116,50 @@ class _Outliner:
 
 
 class _Report:
-    def __init__(self, checks: Sequence[Op], stream: Sequence[Value]) -> None:
-        self.checks, self.stream = checks, stream
+    """Each word of the record is the least of what failing threads offer for it: the thread's
+    number, followed by a piece of its report. So all pieces come from the lowest thread."""
+
+    def __init__(self, launch: Op, stream: Sequence[Value]) -> None:
+        self.checks = [op for op in launch.walk() if op.axiom is check]
+        self.stream, self.items = stream, launch.attrs["items"]
         self.records: list[Value] = []
-        if checks:
-            zeros = mem.constant(values=(0,) * _RECORD, type=mem.PointerType(I64))
-            self.records.append(gpu.alloc_copy(zeros, _word(_RECORD), *stream))
+        if self.checks:
+            self.size = 1 + len(_SHIFTS) * max(len(op.operands) - 1 for op in self.checks)
+            blank = mem.constant(values=(GREATEST,) * self.size, type=mem.PointerType(I64))
+            self.records.append(gpu.alloc_copy(blank, _word(self.size), *stream))
 
     def recording(self, record: Value) -> Rule:
         def record_failure(new: Rewriter, op: Op) -> Replacement:
             holds, *details = new.all(op.operands)
 
-            def describe() -> None:
-                for at, word in enumerate([_word(self.checks.index(op)), *details], 1):
-                    mem.store.emit(mem.lea(record, _word(at)), word)
+            def offer() -> None:
+                rank = (threads.group() * self.items + threads.item()) << _PIECE_BITS
+                pieces = [(detail >> shift) & _PIECE for detail in details for shift in _SHIFTS]
+                for at, piece in enumerate([_word(self.checks.index(op)), *pieces]):
+                    threads.atomic(mem.lea(record, _word(at)), rank | piece, operation="min")
 
-            def count() -> None:
-                branch(threads.atomic(record, _word(1), operation="add").eq(0), describe)
-
-            branch(~holds, count)
+            branch(~holds, offer)
             return check.emit(holds, error=op.attrs["error"])
 
         return Rule((check,), record_failure)
 
     def read(self) -> None:
         for record in self.records:
-            copy = mem.lea(mem.slot(type=mem.PointerType(I64, (_RECORD,))), _word(0))
-            gpu.synchronize.emit(*self.stream)
-            gpu.copy_to_host.emit(copy, record, _word(_RECORD))
+            copy = mem.lea(mem.slot(type=mem.PointerType(I64, (self.size,))), _word(0))
+            if self.stream:
+                gpu.synchronize.emit(*self.stream)
+            gpu.copy_to_host.emit(copy, record, _word(self.size))
             gpu.free.emit(record)
-            failures, number, *details = (
-                mem.load(mem.lea(copy, _word(at)), type=I64) for at in range(_RECORD)
+            words = (
+                mem.load(mem.lea(copy, _word(at)), type=I64) & _PIECE for at in range(self.size)
             )
+            number = next(words)
+            details = [
+                sum((next(words) << shift for shift in _SHIFTS), _word(0))
+                for _ in range(self.size // len(_SHIFTS))
+            ]
             for at, op in enumerate(self.checks):
-                holds = failures.eq(0) | number.ne(at)
-                check.emit(holds, *details[: len(op.operands) - 1], **op.attrs)
+                check.emit(number.ne(at), *details[: len(op.operands) - 1], **op.attrs)
 
 
 @rule(mem.alloc, mem.free, mem.memcpy)

@@ -1,7 +1,6 @@
 """Every process loads this module, so phases and patterns are imported when they are first used."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -78,9 +77,8 @@ def stepwell_rules(phase: str) -> list[Rule]:
     return lower_ptr.RULES if phase == "buffer.lower_ptr" else []
 
 
-def _match_if_named(name: str, kernel: Any) -> Any:
-    is_named = kernel.op.attrs.get("expansion") == f"gpu.{name}"
-    return _later(f"expand_{name}", "match")(kernel) if is_named else "it is not named"
+def _match_if_named(kernel: Any) -> Any:
+    return _later("patterns", "match")(kernel) if "expansion" in kernel.op.attrs else "not named"
 
 
 @hookimpl(optionalhook=True)
@@ -88,10 +86,9 @@ def stepwell_expansions() -> Iterator[Any]:
     """`schedule.decide` never picks these: `gpu.offload` or the IR's author must name them."""
     from stepwell_schedule.expansion import Expansion
 
-    for name, decisions in _PATTERNS.items():
-        match, emit = partial(_match_if_named, name), _later(f"expand_{name}", "emit")
-        decide = _later(f"expand_{name}", "decide") if decisions else Expansion.decide
-        yield Expansion(f"gpu.{name}", match, emit, decide, priority=100, decisions=decisions)
+    methods = _match_if_named, _later("patterns", "emit"), _later("patterns", "decide")
+    for name, own in _PATTERNS.items():
+        yield Expansion(f"gpu.{name}", *methods, priority=100, decisions=[*own, "tentative"])
 
 
 @hookimpl(optionalhook=True)

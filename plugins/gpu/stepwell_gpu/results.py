@@ -8,14 +8,14 @@ from typing import Any
 from stepwell import Op, Rewriter, Type, Value
 from stepwell_affine.axioms import INDEX, from_int, to_int
 from stepwell_arith.types import I64
-from stepwell_buffer.axioms import allocate, for_each, position, strided
+from stepwell_buffer.axioms import BufferType, alloc, for_each, position, strided
 from stepwell_buffer.shaped import extents_of
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu.grids import on_device
 
 
 def downloaded(source: Value, **attrs: Any) -> Value:
-    copy = allocate(source.type.element, extents_of(source))
+    copy = alloc(*extents_of(source), type=BufferType(source.type.element, source.type.shape))
     gpu.buf_copy_to_host.emit(copy, source, **attrs)
     return copy
 

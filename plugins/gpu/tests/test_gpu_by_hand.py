@@ -243,8 +243,8 @@ def test_a_failed_check_stops_its_thread_and_reaches_the_host():
         target[group * 64 + item] = x
 
     assert list(run(kernel(body))) == list(range(N))
-    with watching(), pytest.raises(OverflowError, match="1234 is too large"):
-        testing.run(kernel(body), np.where(np.arange(N) == 99, 1234, 0), backend=BACKEND)
+    with watching(), pytest.raises(OverflowError, match=f"^{2**62 + 5} is too large"):
+        testing.run(kernel(body), np.r_[[0] * 70, 2**62 + 5, -1, [2000] * 56], backend=BACKEND)
 
 
 def test_scalars_of_every_type_reach_a_kernel():

@@ -80,6 +80,7 @@ def test_routines_with_tables_and_calls_run_and_assemble():
         "a.argmax(axis=1), a.argmin(axis=0), a.argmax(), (a > 3).any(axis=0)",
         "a[:, 0] += a.sum(axis=1)\nreturn a.T @ a[:, 0], a[::2, 1:].sum()",
         "np.cumsum(a, axis=1), np.cumsum(a, axis=0), np.maximum.accumulate(a.ravel())",
+        "a -= a.max(1)[:, None]\na *= a.sum(1)[:, None]\nreturn a[:, ::-1] + a.min(1)[:, None]",
         "a[a > 1], a[a[:, 0] > 0], np.nonzero(a[0])[0]",
     ],
 )
@@ -93,6 +94,14 @@ def test_few_long_reductions_go_in_chunks(shape):
     with watching() as work:
         assert check("a.sum(axis=0), a.argmax(axis=1)", a) <= {"gpu.reduce", "gpu.map"}
     assert len(work.launches) >= 2 and work.launches[0][0] > 16
+
+
+@pytest.mark.parametrize("shape", [(9, 300), (3, 5, 1024), (300, 33)])
+def test_a_softmax_over_rows_is_one_launch(shape):
+    body = "e = np.exp(a - a.max(-1, keepdims=True))\nreturn e / e.sum(-1, keepdims=True)"
+    with watching() as work:
+        check(body, data(shape, np.float32), tolerance=1e-6)
+    assert len(work.launches) == 1
 
 
 def test_float_sums_are_as_accurate_as_numpys():

@@ -82,8 +82,8 @@ def gather_by_loop(a, at):
 def test_a_gather_out_of_range_is_an_index_error_that_leaks_nothing(function):
     a, at = np.arange(50.0), np.arange(-50, 650) % 100 - 50
     compiled = assert_matches(function, a, at, backend=BACKEND)
-    at[400] = 61
-    with watching() as work, pytest.raises(IndexError, match=r"index 61 .* size 50"):
+    at[400] = -61
+    with watching() as work, pytest.raises(IndexError, match=r"index -61 .* size 50"):
         compiled(a, at)
     assert work.launches and work.allocations
     assert "on the host" not in repr(compiled.explain(a, at))
