@@ -147,23 +147,33 @@ class Guests:
         return _mapped(convert, result)
 
     def _on_device(self, array: np.ndarray[Any, Any]) -> Layout:
-        device, (low, high) = self.device, byte_bounds(array)
+        device, (low, _) = self.device, byte_bounds(array)
         twin = self._twin_of(low) if array.size else None
         shift = twin.device_start - twin.start if twin else 0
         # PyTorch takes no negative strides, and JAX, which never writes, only whole blocks.
         is_shareable = array.flags.writeable or (array.flags.forc and (low + shift) % 256 == 0)
         if twin and is_shareable and min(array.strides, default=0) >= 0:
             return Layout.like(array, array.ctypes.data + shift, twin.owner)
-        with device.current():
-            if twin:
-                device.download(low, low + shift, high - low, device.stream)
-                device.synchronize(device.stream)
-            dense = array.copy("K")
-            block = _Block(device, device.allocate(max(dense.nbytes, 1), device.stream))
-            if dense.size:
-                device.upload(block.address, dense.ctypes.data, dense.nbytes, device.stream)
-            device.synchronize(device.stream)
-        return Layout.like(dense, block.address, block)
+        return uploaded(device, self.fetched(array))
+
+    def fetched(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """A stand-in, or any other array, with its elements on the host."""
+        low, high = byte_bounds(array)
+        if array.size and (address := self.device_address(low)):
+            with self.device.current():
+                self.device.download(low, address, high - low, self.device.stream)
+                self.device.synchronize(self.device.stream)
+        return array
+
+
+def uploaded(device: Device, array: np.ndarray[Any, Any]) -> Layout:
+    dense = array.copy("K")
+    with device.current():
+        block = _Block(device, device.allocate(max(dense.nbytes, 1), device.stream))
+        if dense.size:
+            device.upload(block.address, dense.ctypes.data, dense.nbytes, device.stream)
+        device.synchronize(device.stream)
+    return Layout.like(dense, block.address, block)
 
 
 def _bounds(layout: Layout) -> tuple[int, int]:

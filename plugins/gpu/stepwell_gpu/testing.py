@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shutil
@@ -15,17 +16,35 @@ from pathlib import Path
 from typing import Any
 from unittest import SkipTest, mock
 
+import numpy as np
+
 from stepwell import Compiler, Settings
 from stepwell_gpu.device import Device
+from stepwell_gpu.dlpack import DeviceArray
+from stepwell_gpu.guests import Guests, uploaded
 
 BACKEND = os.environ.get("STEPWELL_TEST_GPU", "cuda-sim")
 """What the plugin's tests run on: "cuda-sim", or "cuda" for hardware."""
 
 
-def device(backend: str = BACKEND) -> Device:
-    chosen: Any = Compiler(Settings(backend=backend)).backend
-    found: Device = chosen.device()
+@functools.cache
+def _backend(name: str) -> Any:
+    return Compiler(Settings(backend=name)).backend
+
+
+def device(ordinal: int | None = None) -> Device:
+    found: Device = _backend(BACKEND).device(ordinal)
     return found
+
+
+def to_device(array: np.ndarray[Any, Any]) -> DeviceArray:
+    return DeviceArray(uploaded(device(), array), device().ordinal)
+
+
+def to_host(array: Any) -> np.ndarray[Any, Any]:
+    """A copy of any library's device array."""
+    guests = Guests(array, device)
+    return guests.fetched(guests.for_host(array)).copy("K")
 
 
 @dataclass
@@ -44,9 +63,9 @@ class Work:
 
 
 @contextmanager
-def watching(backend: str = BACKEND) -> Iterator[Work]:
+def watching() -> Iterator[Work]:
     """Record what the default device does in the block, which must free all that it allocates."""
-    work, watched = Work(), device(backend)
+    work, watched = Work(), device()
     notes: dict[str, Callable[..., None]] = {
         "upload": lambda _, target, source, size, stream: work.uploads.append(size),
         "download": lambda _, target, source, size, stream: work.downloads.append(size),

@@ -10,18 +10,9 @@ import pytest
 
 import stepwell
 from stepwell_gpu import dlpack
-from stepwell_gpu.testing import BACKEND, device, watching
+from stepwell_gpu.guests import uploaded
+from stepwell_gpu.testing import BACKEND, device, to_host, watching
 from stepwell_numpy.testing import copy_arguments
-
-
-class Memory:
-    def __init__(self, contents):
-        self.size = contents.nbytes
-        with (gpu := device()).current():
-            self.address = gpu.allocate(max(self.size, 1), gpu.stream)
-            if self.size:
-                gpu.upload(self.address, contents.ctypes.data, self.size, gpu.stream)
-            gpu.synchronize(gpu.stream)
 
 
 class Foreign:
@@ -43,24 +34,14 @@ class Foreign:
         return dlpack.DeviceArray(self.layout, self.ordinal).__dlpack__(**newer)
 
     def numpy(self):
-        described = self.layout.described()
-        low, high = np.lib.array_utils.byte_bounds(described)
-        room = np.zeros(high - low + 16, np.uint8)
-        with (gpu := device()).current():
-            if described.size:
-                gpu.download(room.ctypes.data, low, high - low, gpu.stream)
-            gpu.synchronize(gpu.stream)
-        moved = self.layout._replace(
-            address=self.layout.address - low + room.ctypes.data, owner=room
-        )
-        return moved.described()
+        return to_host(dlpack.DeviceArray(self.layout, 0))
 
 
 def on_device(base, *views, **options):
-    """The base on the device, or else these views of it."""
-    memory = Memory(base)
+    """A copy of the base on the device, or else these views of that."""
+    memory = uploaded(device(), base)
     layouts = (
-        dlpack.Layout.like(view, memory.address + view.ctypes.data - base.ctypes.data, memory)
+        dlpack.Layout.like(view, memory.address + view.ctypes.data - base.ctypes.data, memory.owner)
         for view in views or [base]
     )
     found = [Foreign(layout, **options) for layout in layouts]

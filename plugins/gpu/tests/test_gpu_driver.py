@@ -80,7 +80,7 @@ print(*sorted(name.partition(".")[2] for name in sys.modules if name.startswith(
 @on_a_driver
 def test_a_failed_call_to_the_driver_is_named():
     with pytest.raises(DeviceError, match="cuDeviceGet gave CUDA_ERROR_INVALID_DEVICE"):
-        stepwell.jit(lambda: 0, backend="cuda").compiler.backend.device(4096)
+        device(4096)
 
 
 @on_a_driver

@@ -7,7 +7,8 @@ import ctypes
 import functools
 import itertools
 import threading
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -34,6 +35,18 @@ class _Kernel:
         bases = {base_of(op.operands[0]) for op in writes if op.operands[0].type.space == GLOBAL}
         params = {*function.body.params}
         self.written = bases if bases <= params else params
+
+    def require_distinct(self, args: Sequence[Any]) -> None:
+        """LLVM takes this promise on trust, so breaking it would show only on hardware."""
+        params = zip(self.function.body.params, args, strict=True)
+        places = {p: (arg.block, int(arg.offset[0])) for p, arg in params if type(arg) is Pointer}
+        counts = Counter(places.values())
+        if self.function.attrs.get("distinct") and any(
+            counts[places[p]] > 1 for p in self.written & places.keys()
+        ):
+            raise KernelFault(
+                f"{self.function.name} writes memory that it also has by another name"
+            )
 
 
 class SimulatedDevice:
@@ -110,6 +123,7 @@ class SimulatedDevice:
             arg for param, arg in zip(body.params, args, strict=True) if param in kernel.written
         )
         races: dict[Block, dict[int, Races]] = {a.block: {} for a in written if type(a) is Pointer}
+        kernel.require_distinct(args)
         with np.errstate(all="ignore"):
             for numbers in self.batches(groups, items):
                 Groups(kernel.code, numbers, items, races).run(body, args)
