@@ -274,3 +274,17 @@ def test_looking_at_a_function_neither_runs_nor_compiles_it():
     assert "define" in jitted.code(a)
     assert "test_calling.py" in str(jitted.explain(a))
     assert (jitted.compile_count, a[0]) == (0, 0)
+
+
+def test_in_a_package_with_relative_imports(tmp_path, monkeypatch):
+    (package := tmp_path / "orchard").mkdir()
+    (package / "helpers.py").write_text("SCALE = 3\ndef scaled(x):\n    return x * SCALE\n")
+    (package / "__init__.py").write_text(
+        "import stepwell\nfrom . import helpers\n@stepwell.jit\ndef f(x):\n"
+        "    from .helpers import SCALE\n    return helpers.scaled(x) + SCALE\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    orchard = __import__("orchard")
+    assert orchard.f(np.ones(2)).tolist() == [6, 6]
+    orchard.helpers.SCALE = 4
+    assert orchard.f(np.ones(2)).tolist() == [8, 8]
