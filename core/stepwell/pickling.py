@@ -7,7 +7,6 @@ makes code for its own processor. A function that travels by value takes its sou
 from __future__ import annotations
 
 import functools
-import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +18,7 @@ import numpy as np
 from stepwell.cache import digest
 from stepwell.jitted import Jitted
 from stepwell.locking import COMPILING
-from stepwell.sources import receive_source, texts_of
+from stepwell.sources import Spot, receive_sources, spot_of, texts_of
 
 MOST_REMEMBERED = 256
 
@@ -46,13 +45,12 @@ def reduce(jitted: Jitted) -> tuple[Callable[..., Jitted], tuple[Any, ...]]:
 
 
 def restore(
-    function: Any, options: Mapping[str, Any], token: str | None, sources: Mapping[str, list[str]]
+    function: Any, options: Mapping[str, Any], token: str | None, sources: Mapping[Spot, list[str]]
 ) -> Jitted:
     name = function.__qualname__.removesuffix(_TWIN)
     key: Any = token
     if _named(function) is not function:
-        for file, texts in sources.items():
-            receive_source(file, texts)
+        receive_sources(sources)
         if name != function.__qualname__:
             function.__qualname__ = name
     elif name != function.__qualname__:
@@ -96,7 +94,8 @@ class _Survey:
     """
 
     def __init__(self, jitted: Jitted) -> None:
-        self.sources: dict[str, list[str]] = {}
+        self.sources: dict[Spot, list[str]] = {}
+        self._texts: dict[str, str] = {}  # pickle writes one object once
         self.parts: list[str | bytes] = []
         self.is_constant = True
         seen: dict[int, tuple[int, Any]] = {}
@@ -129,17 +128,26 @@ class _Survey:
 
     def _captures(self, function: FunctionType) -> list[Any]:
         code, namespace = function.__code__, function.__globals__
-        if (file := code.co_filename) not in self.sources:
-            self.sources[file] = list(filter(None, texts_of(file, namespace)))
+        texts = [self._texts.setdefault(text, text) for text in texts_of(code, namespace) if text]
+        self.sources.setdefault(spot_of(code), []).extend(texts)
         names = sorted(namespace.keys() & set(_names_in(code)))
         return [
-            marshal.dumps(code, 2),  # later versions depend on reference counts
+            _essence(code),
             *((name, namespace[name]) for name in names),
             *map(_contents, function.__closure__ or ()),
             function.__defaults__,
             *(function.__kwdefaults__ or {}).items(),
             *vars(function).items(),
         ]
+
+
+def _essence(code: CodeType) -> str:
+    """All of it but the name of its file, which a pickler may drop on the way."""
+    constants = [_essence(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_names, code.co_varnames, code.co_cellvars, code.co_freevars
+    tables = code.co_code, code.co_linetable, code.co_exceptiontable
+    return repr((spot_of(code), counts, names, tables, constants))
 
 
 def _contents(cell: CellType) -> tuple[Any, ...]:

@@ -1,18 +1,27 @@
-"""The text of source files, also of those that came from another process with a function."""
+"""The text that a function was compiled from, also if it came from another process."""
 
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
+Spot = tuple[str, int]
+"""A function's qualified name and first line. cloudpickle does not keep the name of its file."""
+
 _MOST_VERSIONS = 16
-_received: dict[str, list[str]] = {}
+_received: dict[Spot, list[str]] = {}
 
 
-def receive_source(file: str, texts: list[str]) -> None:
-    _received[file] = list(dict.fromkeys([*texts, *_received.get(file, ())]))[:_MOST_VERSIONS]
+def spot_of(code: CodeType) -> Spot:
+    return code.co_qualname, code.co_firstlineno
 
 
-def texts_of(file: str, namespace: dict[str, Any]) -> Iterator[str]:
-    """Each text that goes by this name. A frontend must check which one a function came from."""
-    yield "".join(linecache.getlines(file, namespace))
-    yield from _received.get(file, ())
+def receive_sources(sources: Mapping[Spot, Sequence[str]]) -> None:
+    for spot, texts in sources.items():
+        _received[spot] = list(dict.fromkeys([*texts, *_received.get(spot, ())]))[:_MOST_VERSIONS]
+
+
+def texts_of(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
+    """Each file that the code may have come from. A frontend must check whether it did."""
+    yield "".join(linecache.getlines(code.co_filename, namespace))
+    yield from _received.get(spot_of(code), ())

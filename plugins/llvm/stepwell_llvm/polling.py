@@ -13,12 +13,15 @@ from typing import NamedTuple
 
 from stepwell import Function, Module, Op, Region
 from stepwell.structure import CALLS, loop
+from stepwell_arith import axioms as arith
 from stepwell_arith.types import lanes_of
 from stepwell_llvm.work import Counter, Work, is_routine
+from stepwell_mem import axioms as mem
 
 MOST_UNPOLLED_OPS = 1 << 22  # some milliseconds, or a few tenths of a second if all miss the cache
 MOST_UNPOLLED_VECTOR_OPS = 1 << 25  # these stream through memory
 _LIGHT_BODY = 256  # beside more ops than this, a poll is lost in the noise
+_LINEAR = (arith.add, arith.sub, arith.mul, mem.lea, mem.parts)
 
 
 class Stretch(NamedTuple):
@@ -70,11 +73,23 @@ class Polls:
             self.loops[op] = None
             return
         if is_innermost and any(lanes_of(v.type) for inner in body.ops for v in inner.operands):
-            is_a_row = is_in_loop and trips == math.inf  # and the loop over the rows polls
+            # Memory bounds the length of a row, and the loop over the rows polls.
+            is_a_row = is_in_loop and trips == math.inf and _walks_memory(body)
             if is_a_row or trips * each <= MOST_UNPOLLED_VECTOR_OPS:
                 return
         span = int(MOST_UNPOLLED_OPS // each) * counter.step
         self.loops[op] = Stretch(counter, min(span, 1 << 62))
+
+
+def _walks_memory(body: Region) -> bool:
+    """Whether each trip loads or stores at an address that moves with the counter."""
+    moving = {body.params[0]}
+    for op in body.ops:
+        if op.axiom in (mem.load, mem.store) and op.operands[0] in moving:
+            return True
+        if op.axiom in _LINEAR and not moving.isdisjoint(op.operands):
+            moving.add(op.result)
+    return False
 
 
 def _callees(function: Function) -> set[str]:

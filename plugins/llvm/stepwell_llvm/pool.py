@@ -54,6 +54,7 @@ SEAT_SIZE = 2 * CACHE_LINE
 
 SPINS_BEFORE_SLEEP = 10_000  # a pause takes 20 to 40 ns
 SPINS_PER_YIELD = 256
+MICROSECONDS_A_NAP = 50
 
 
 def _at(field: int) -> Value:
@@ -155,10 +156,18 @@ class Pool:
         return either(team > 1, together, alone)
 
     def _wait_for_workers(self, record: Value) -> Value:
-        """Not zero if the call was interrupted meanwhile."""
+        """Not zero if the call was interrupted meanwhile.
+
+        A worker that takes long has probably lost its core, and can have this one once it is idle.
+        """
+
+        def nap() -> int:
+            do("usleep", MICROSECONDS_A_NAP)
+            return SPINS_BEFORE_SLEEP
 
         def wait(spins: Value, stopped: Value) -> list[Value]:
-            return [_spin(spins), where(self._must_stop(record), 1, stopped)]
+            spun = either(spins < SPINS_BEFORE_SLEEP, lambda: _spin(spins), nap)
+            return [spun, where(self._must_stop(record), 1, stopped)]
 
         return while_(lambda *_: (read(_at(STATE), atomic=True) & INSIDE).ne(0), wait, 0, 0)[1]
 

@@ -206,12 +206,12 @@ class Calls:
                 given, named = (self.captures.read(callee, name) for name in ("args", "keywords"))
                 return self.call(callee.func, (*given, *args), {**named, **kwargs})
         name = _name_of(callee)
-        if type(callee).__hash__ is not None and callee in self.functions:
+        if _is_hashable(callee) and callee in self.functions:
             return _call_listed(name, callee, self.functions[callee], args, kwargs)
         return self._call_unlisted(name, callee, args, kwargs)
 
     def _call_unlisted(self, name: str, callee: Any, args: Any, kwargs: Any) -> Any:
-        allowed = ALLOWED.get(callee) if type(callee).__hash__ is not None else None
+        allowed = ALLOWED.get(callee) if _is_hashable(callee) else None
         if build := allowed or draws.builder_of(callee) or fallbacks.builder_of(callee):
             return _on_arrays(partial(call_checked, name, build), args, kwargs)
         refuse_if_dtype_varies(callee)
@@ -314,3 +314,11 @@ def _name_of(callee: Any) -> str:
         callee, "__name__", type(callee).__name__
     )
     return str(name) if module in (None, "builtins") else f"{module}.{name}"
+
+
+def _is_hashable(callee: Any) -> bool:
+    try:
+        hash(callee)
+    except TypeError:
+        return False
+    return True

@@ -26,6 +26,9 @@ from stepwell_numpy.translate import Translation, Translator
 if TYPE_CHECKING:
     from stepwell.exporting import Exportable
 
+MAX_LEAVES = 8192
+"""Arrays, numbers and other objects in a call's arguments, and in their containers."""
+
 _MISFIT = object()
 _MOST_SPECULATIONS = 6  # specializations of one family before it assumes nothing that it need not
 _MOST_INSTALLED = 16  # each adds a few nanoseconds to the calls that it does not take
@@ -120,7 +123,7 @@ class Dispatcher:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given: list[Any] = []
-        nesting = flatten((args, kwargs), given)
+        nesting = self._flatten((args, kwargs), given)
         kinds = tuple(map(kind_of, given))
         family = self.families.get((nesting, kinds))
         known = list(family.members) if family else []
@@ -139,6 +142,20 @@ class Dispatcher:
             result = family.call(given, kinds, (args, kwargs))
         return result
 
+    def _flatten(self, call: Any, given: list[Any]) -> Any:
+        try:
+            nesting = flatten(call, given)
+        except RecursionError:
+            raise self._error("an argument contains itself, or nests too deeply") from None
+        if len(given) > MAX_LEAVES:
+            cause = f"the arguments hold {len(given)} objects; the limit is {MAX_LEAVES}"
+            raise self._error(cause, "pass an array in place of a long list")
+        return nesting
+
+    def _error(self, cause: str, hint: str = "") -> CompileError:
+        code = self.jitted.__wrapped__.__code__
+        return CompileError(cause, Location(code.co_filename, code.co_firstlineno), hint)
+
     def _family(self, nesting: Any, kinds: tuple[Any, ...], given: Sequence[Any]) -> _Family:
         if (nesting, kinds) not in self.families:
             if len(self.families) >= _MOST_FAMILIES:
@@ -154,9 +171,8 @@ class Dispatcher:
     @collecting_rarely()
     def _specialize(self, family: _Family, call: Any, attempt: int) -> None:
         if attempt > _MOST_ATTEMPTS:
-            code = self.jitted.__wrapped__.__code__
             cause = "something that the function captures is a new object each time that it is read"
-            raise CompileError(cause, Location(code.co_filename, code.co_firstlineno))
+            raise self._error(cause)
         family.drop_stale()
         made = self._translate(call, family.knowledge, len(family.members) >= _MOST_SPECULATIONS)
         if direct := direct_convention(made, call, family.knowledge.hidden):
@@ -168,6 +184,7 @@ class Dispatcher:
 
     def _translate(self, call: Any, knowledge: Knowledge, is_careful: bool) -> Translation:
         jitted = self.jitted
+        self._flatten(call, [])
         translator = Translator(jitted.__wrapped__, self.table, jitted.fastmath, call, knowledge)
         try:
             return translator.translate(is_careful)

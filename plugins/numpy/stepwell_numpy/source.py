@@ -19,7 +19,7 @@ _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 def tree_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
     """None if the source is missing, or has changed since the code was compiled."""
-    trees = (_tree_in(text, code) for text in texts_of(code.co_filename, namespace))
+    trees = (_tree_in(text, code) for text in texts_of(code, namespace))
     return next(filter(None, trees), None)
 
 

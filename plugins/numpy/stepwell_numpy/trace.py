@@ -176,6 +176,8 @@ class Trace:
             self.make_extents(self.examples.keys() & _cone(extent, self.examples))
 
     def _at_top(self, value: Value) -> Value:
+        if self.builder.homes[value] is self.builder.top:
+            return value
         new = Rewriter()
         location = self.builder.location
         with self.builder.inside(self.builder.top):
@@ -189,7 +191,10 @@ class Trace:
         """The function's body, with its guards before anything that has an effect."""
         top, late = self.builder.top, self._late_checks()
         guards = [op for condition in self.guards if (op := self._guard(condition))]
-        needed = {value.op for op in guards for value in _cone(op.operands[0], {})}
+        reached: set[Value] = set()
+        for op in guards:
+            reached |= _cone(op.operands[0], reached)
+        needed = {value.op for value in reached}
         first = [op for op in top.ops if op in needed] + guards
         moved = {*first, *late}
         rest = [op for op in top.ops if op not in moved]
