@@ -128,8 +128,7 @@ class Compiler:
             return module
         options = self._options(phase)
         try:
-            given = self.registry.hook.stepwell_rules(phase=phase.name)
-            rules = [*(rule for rules in given for rule in rules), *phase.rules]
+            rules = [*self.registry.rules_for(phase.name), *phase.rules]
             after = phase.apply(module, Context(self.registry, self.backend.target, options, rules))
             if after is not module and (self.verifies or debugging.current().verify):
                 verify_after(phase, after)

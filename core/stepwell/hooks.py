@@ -1,6 +1,6 @@
 """The hooks by which a plugin contributes to the core. Mark implementations with `hookimpl`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 
 import pluggy
@@ -36,8 +36,12 @@ def stepwell_phases() -> Iterable[Phase] | None:
 
 
 @hookspec
-def stepwell_rules(phase: str) -> Iterable[Rule] | None:
-    """Rules to add to the named phase. They are tried before the phase's own."""
+def stepwell_rules(phase: str) -> Mapping[str, Iterable[Rule]] | Iterable[Rule] | None:
+    """Rules to add to phases, which are tried before a phase's own.
+
+    Take no argument and give them by phase name, and a misspelt name is an error. Or take `phase`,
+    and give the rules for that one.
+    """
 
 
 @hookspec

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
@@ -16,6 +18,7 @@ from stepwell import hooks, structure
 from stepwell.axiom import Axiom, axioms_in
 from stepwell.errors import ConfigError, DisabledPluginError, PluginError, StepwellError, suggest
 from stepwell.phase import NORMALIZE, Phase
+from stepwell.rewrite import Rule
 from stepwell.types import BOOL, Type
 
 PLUGINS, BACKENDS, FRONTENDS = "stepwell.plugins", "stepwell.backends", "stepwell.frontends"
@@ -23,6 +26,7 @@ PLUGINS, BACKENDS, FRONTENDS = "stepwell.plugins", "stepwell.backends", "stepwel
 API_VERSION = 1
 """A plugin states the one that it is written for in `STEPWELL_API`."""
 
+_NEARLY_EQUAL = 0.9
 
 _entry_points = functools.cache(entry_points)  # each call reads every distribution's metadata
 
@@ -104,6 +108,27 @@ class Registry:
         self.phases: dict[str, Phase] = self.gather(
             "stepwell_phases", core={NORMALIZE.name: NORMALIZE}
         )
+        self._check_rules()
+
+    def _check_rules(self) -> None:
+        """A phase may be missing only if its whole plugin is, or is installed and not loaded."""
+        for each in self.hook.stepwell_rules.get_hookimpls():
+            with _blaming(each.plugin_name, "in stepwell_rules"):
+                given: Any = None if each.argnames else each.function()
+                names = list(given) if isinstance(given, Mapping) else []
+            for name in names:
+                owner = name.partition(".")[0]
+                is_near = difflib.get_close_matches(name, self.phases, cutoff=_NEARLY_EQUAL)
+                is_meant = owner in self.plugins or (is_near and owner not in installed(PLUGINS))
+                if name not in self.phases and is_meant:
+                    cause = f"plugin {each.plugin_name} has rules for {name!r}, which is no phase"
+                    raise PluginError(cause, hint=suggest(name, self.phases))
+
+    def rules_for(self, phase: str) -> list[Rule]:
+        """What plugins add to the phase."""
+        given = self.hook.stepwell_rules(phase=phase)
+        listed = (each.get(phase, ()) if isinstance(each, Mapping) else each for each in given)
+        return [rule for rules in listed for rule in rules]
 
     def _check_hooks(self, name: str, plugin: Any) -> None:
         """A hook that is misspelt or not marked would silently never be called."""
@@ -175,7 +200,22 @@ def discover(
         loaded |= fresh
         pending = {n for name in fresh for n in _requirements(name, fresh[name], disabled)}
         pending -= loaded.keys()
-    return Registry(dict(sorted(loaded.items())))
+    found = Registry(dict(sorted(loaded.items())))
+    if loaded.keys() == points.keys():
+        _warn_of_idle_rules(found)
+    return found
+
+
+def _warn_of_idle_rules(found: Registry) -> None:
+    """A hook that tests `phase` itself does not show the name, but a misspelt one never matches."""
+    for each in found.hook.stepwell_rules.get_hookimpls():
+        with _blaming(each.plugin_name, "in stepwell_rules"):
+            is_idle = each.argnames and not any(map(each.function, found.phases))
+        if is_idle:
+            cause = (
+                f"plugin {each.plugin_name} has rules for none of the phases; is a name misspelt?"
+            )
+            warnings.warn(cause, RuntimeWarning, stacklevel=2)
 
 
 def _requirements(name: str, plugin: Any, disabled: frozenset[str]) -> Sequence[str]:

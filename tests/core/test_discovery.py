@@ -141,6 +141,27 @@ def test_a_faulty_hook_is_blamed_on_its_plugin(source, message):
         Registry({"toy": plugin(source)})
 
 
+def test_a_misspelt_phase_is_an_error_but_one_of_an_absent_plugin_is_not():
+    def with_rules_for(name):
+        hook = f"@hookimpl\ndef stepwell_rules(): return {{{name!r}: [add_to_itself]}}"
+        return Registry({"toy": plugin(TOY + hook)})
+
+    assert len(with_rules_for("toy.lower").rules_for("toy.lower")) == 1
+    assert not with_rules_for("absent.lower").rules_for("toy.lower")
+    for name in ("toy.lowre", "toys.lower"):
+        with pytest.raises(PluginError, match=r"no phase\nhint: did you mean 'toy.lower'"):
+            with_rules_for(name)
+
+
+def test_rules_that_match_no_phase_are_warned_of(install, tmp_path):
+    install(
+        "toy", TOY + "@hookimpl\ndef stepwell_rules(phase): return [0] * (phase == 'toy.lowre')"
+    )
+    command = [sys.executable, "-m", "stepwell", "pipeline"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert "plugin toy has rules for none of the phases" in done.stderr
+
+
 def test_a_plugin_declares_hooks_for_others():
     owner = plugin("@hookimpl\ndef stepwell_hookspecs(): return specs")
     owner.specs = plugin("@hookspec\ndef stepwell_toy_colours(): ...")

@@ -126,6 +126,11 @@ def _masked(
     return out.call(name, symbol, place, mask, f"{name} zeroinitializer")
 
 
+def _known_lanes(count: Value, type: Type) -> int:
+    """Zero unless it is a constant that the vector has room for."""
+    return count.constant if 0 < (count.constant or 0) <= (lanes_of(type) or 0) else 0
+
+
 @rule(mem.load)
 def emit_load(out: Emitter, op: Op) -> Any:
     pointer, *count = real(op.operands)
@@ -133,7 +138,7 @@ def emit_load(out: Emitter, op: Op) -> Any:
     source = f"{out.typed(pointer)}, align {_alignment(type)}"
     if not count:
         value = out.value(f"load {llvm_type(type)}, {source}")
-    elif known := count[0].constant:
+    elif known := _known_lanes(count[0], type):
         part = llvm_type(VectorType(type.element, known))
         # The rest are zeros: LLVM 22 miscompiles a select of a vector that repeats its last lane.
         lanes = [min(lane, known) for lane in range(type.lanes)]
@@ -150,7 +155,7 @@ def emit_store(out: Emitter, op: Op) -> Any:
     pointer, value, *count = real(op.operands)
     type, data = _stored(value.type), _to_store(out, value)
     target = f"{out.typed(pointer)}, align {_alignment(type)}"
-    if count and (known := count[0].constant) and lanes_of(type):
+    if count and (known := _known_lanes(count[0], type)):
         part = llvm_type(VectorType(type.element, known))
         out.do(f"store {part} {shuffled(out, data, range(known))}, {target}")
     elif count:

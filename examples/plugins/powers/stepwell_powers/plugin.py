@@ -14,5 +14,5 @@ def power_of_two_as_exp2(new: Rewriter, op: Op) -> Replacement:
 
 
 @hookimpl
-def stepwell_rules(phase: str) -> list[Rule]:
-    return [power_of_two_as_exp2] if phase == "arith.expand_math" else []
+def stepwell_rules() -> dict[str, list[Rule]]:
+    return {"arith.expand_math": [power_of_two_as_exp2]}
