@@ -32,6 +32,9 @@ class Rewriter:
     then maps to a tuple, which spreads wherever the value was an operand, parameter or yield.
     """
 
+    only_renames = False
+    """Whether new values tell no more than old ones, so that copied ops need no normalizing."""
+
     def __init__(self, rules: Iterable[Rule] = (), values: Mapping[Value, Any] | None = None):
         self.values: dict[Value, Any] = dict(values or {})
         self.rules: dict[Axiom, list[Rule]] = {}
@@ -123,7 +126,9 @@ class Rewriter:
         if "results" in op.attrs:  # calls state their result types
             attrs["results"] = tuple(self.converted(without_tokens(op.results)))
         merged = {**op.attrs, **attrs} if attrs else op.attrs
-        return active().emit(op.axiom, self.all(op.operands), merged, bodies)
+        operands = self.all(op.operands)
+        is_normal = self.only_renames and op.is_normal and not attrs and _are_alike(op, operands)
+        return active().emit(op.axiom, operands, merged, bodies, is_normal)
 
     def draft(self, op: Op) -> Op:
         """A copy on the new operands that shares nothing with the op, and is not yet placed."""
@@ -142,6 +147,14 @@ class Rewriter:
 
     def body(self, region: Region) -> Body:
         return Body(self.converted(region.params), functools.partial(self.inline, region))
+
+
+def _are_alike(op: Op, operands: Sequence[Value]) -> bool:
+    """Whether no operand has become a constant, or the same as another."""
+    for old, new in zip(op.operands, operands):  # noqa: B905
+        if new is not old and (new.constant is not None or operands.count(new) > 1):
+            return False
+    return True
 
 
 class GroupRewriter(Rewriter, ABC):

@@ -74,6 +74,8 @@ def _is_control(op: Op) -> bool:
 
 
 class _Freer(Rewriter):
+    only_renames = True
+
     def __init__(self, function: Function, families: Families, context: Context) -> None:
         super().__init__(context.rules)
         self.top, self.families = function.body, families

@@ -41,6 +41,8 @@ class ToPointers(Rewriter):
     """Other plugins' rules for this phase take old buffers apart with `pointer`, `element`,
     `extents` and `strides`, and give a dense buffer as `with_extents` does."""
 
+    only_renames = True
+
     def convert(self, type: Type) -> Sequence[Type]:
         if not isinstance(type, BufferType):
             return (type,)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 SCALAR_LOOPS = '"stepwell-scalar-loops"'
 """The attribute of a function with loops that no schedule has shaped."""
+_MOST_TUNED_LINES = 1000  # the whole pipeline takes too long on a larger function
 
 
 def llvm_type(type: Type) -> str:
@@ -126,7 +127,9 @@ class Emitter:
         head = f"define {'' if exported else 'internal '}{self.return_type(function)} "
         head += f"{quoted(self.symbols[function.name])}({', '.join(params)}) nounwind"
         head += " alwaysinline" * bool(attrs.get("inline"))
-        head += f" {SCALAR_LOOPS}" * self.has_scalar_loops
+        head += f" {SCALAR_LOOPS}" * (
+            self.has_scalar_loops and len(self.lines) <= _MOST_TUNED_LINES
+        )
         return "\n".join([head + " {", "entry:", *self.stack, *self.lines, "}"])
 
     @contextmanager

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 from stepwell import Effect, Op, Region, Rewriter, Rule, Target, Value, active
 from stepwell.structure import branch, if_, loop, repeat
-from stepwell_affine.algebra import ceildiv, minimum
+from stepwell_affine.algebra import ceildiv, choose, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import interval
+from stepwell_affine.ranges import at_most, interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
 from stepwell_arith.vectors import any_lane, shuffle
-from stepwell_buffer.axioms import memory_of, read, write
+from stepwell_buffer.axioms import alloc, memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Access, Kernel, has_trips, loops_of, step_of
 from stepwell_schedule.widening import Lanes, Widener, lift, merged_across_lanes
@@ -31,6 +31,7 @@ _SUMMED_IN_A_ROW = {4: 32, 8: 256}
 """By element size. Longer float sums go in blocks, which keeps them as accurate as NumPy's."""
 
 _HEAVIEST_UNSKIPPED_ARM = 8
+_LIGHTEST_WITHOUT_TAIL = 20
 
 
 class Span(NamedTuple):
@@ -50,6 +51,7 @@ def _apply(region: Region, *args: Value) -> Sequence[Value]:
 class Tiler(Widener):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
+        self.masks_freely = target.narrowest_masked_access == 1
         self.can_mask = kernel.narrowest >= target.narrowest_masked_access
         self.native = max(target.vector_bytes // kernel.widest, 2)
 
@@ -71,6 +73,9 @@ class Tiler(Widener):
             self.nest(order[1:], lanes, copies, spans)
             return ()
 
+        if axis in lanes and self._needs_no_tail(axis, lanes[axis]):
+            self._in_one_loop(axis, lanes[axis], inner, spans.get(axis))
+            return
         if axis in lanes:
             self._strip(axis, lanes[axis], extent, inner, (), spans.get(axis))
             return
@@ -107,6 +112,37 @@ class Tiler(Widener):
                 continue
             for region in op.regions[:1] if op.axiom is reduce else op.regions:
                 self._hoist(region.ops, written, will_run and has_trips(op))
+
+    def _needs_no_tail(self, axis: Value, width: int) -> bool:
+        """A second copy of a large body would cost more to compile than it saves."""
+        kernel, extent = self.kernel, self.kernel.extents[axis]
+        if (extent % width).constant == 0 or at_most(extent, width):
+            return False
+        strides = {kernel.stride(access, axis) for access in kernel.accesses}
+        is_plain = strides <= {0, 1} and not any(op.regions for op in kernel.ops)
+        can_do = self._may_overlap(axis, width) or self.masks_freely
+        return is_plain and can_do and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
+
+    def _may_overlap(self, axis: Value, width: int) -> bool:
+        """Whether the last vector can end with the axis, and so repeat some points."""
+        seen = {memory_of(access.buffer) for access in self.kernel.accesses if not access.writes}
+        written = self.kernel.written
+        has_one_name = all(m.made_by(alloc) or (m in seen and m.op is None) for m in seen | written)
+        is_repeatable = has_one_name and seen.isdisjoint(written)
+        return is_repeatable and at_most(width, self.kernel.extents[axis])
+
+    def _in_one_loop(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
+        extent, overlaps = self.kernel.extents[axis], self._may_overlap(axis, width)
+
+        def run(number: Value) -> None:
+            first = minimum(number * width, extent - width) if overlaps else number * width
+            real = None if overlaps else minimum(extent - first, width)
+            with self.inside({axis: [first]}, Lanes(axis, width, real)):
+                step(())
+
+        count = ceildiv(extent, width)
+        start, stop, is_last = span or Span(index(0), count)
+        for_range(start, stop if is_last is None else choose(is_last, count, stop), run)
 
     def _strip(
         self,
