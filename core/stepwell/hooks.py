@@ -55,8 +55,9 @@ def stepwell_after_phase(phase: Phase, before: Module, after: Module) -> None:
 
 
 @hookspec
-def stepwell_explain(module: Module) -> Iterable[str] | None:
-    """Lines for `explain`. Called with the module after each phase.
+def stepwell_explain(module: Module, phase: str) -> Iterable[str] | None:
+    """Lines for `explain`. Called with the module after each phase, and first with "input".
 
-    What was said after an earlier phase is dropped.
+    A line that has been said already is dropped. One that starts as `report.source_of` gives is
+    put in the order of the source.
     """

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import html
+import itertools
 import linecache
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from stepwell.ir import Module
+from stepwell.ir import Module, Op
 from stepwell.printer import print_module
 
 if TYPE_CHECKING:
@@ -30,9 +32,10 @@ class Explanation:
         self.source = source
         self.steps = [("input", module), *((p.name, m) for p, m in compiler.steps(module))]
         self.lines: list[str] = []
-        for _, each in self.steps:
-            for given in compiler.registry.hook.stepwell_explain(module=each):
-                self.lines += [line for line in given if line not in self.lines]
+        for name, each in self.steps:
+            for given in compiler.registry.hook.stepwell_explain(module=each, phase=name):
+                self.lines += [line for line in dict.fromkeys(given) if line not in self.lines]
+        self.lines.sort(key=_place_in_source)
 
     def __repr__(self) -> str:
         return "\n".join(self.lines) or "no array kernels"
@@ -48,7 +51,7 @@ class Explanation:
         return functions[0].name if functions else "empty module"
 
     def _repr_html_(self) -> str:
-        sources = {"": self.source} if self.source else _source_of(self.steps[0][1])
+        sources = {"": self.source} if self.source else _listings_of(self.steps[0][1])
         parts = [
             f"<h1>{html.escape(self._name)}</h1><h2>Source</h2>",
             *(f"{html.escape(file)}{_pre(text)}" for file, text in sources.items()),
@@ -64,11 +67,24 @@ class Explanation:
         return f'<style>{_STYLE}</style><div class="stepwell">' + "\n".join(parts) + "</div>"
 
 
+def source_of(ops: Iterable[Op]) -> str:
+    """The lines that these ops came from, as in `model.py:3,4: `."""
+    places = sorted({op.location[:2] for op in ops if op.location})
+    by_file = itertools.groupby(places, key=lambda place: place[0])
+    listed = [f"{file}:{','.join(str(line) for _, line in own)}" for file, own in by_file]
+    return "; ".join(listed) + ": " * bool(listed)
+
+
+def _place_in_source(line: str) -> tuple[str, int]:
+    found = re.match(r"(.*?):(\d+)[,;:]", line)
+    return (found[1], int(found[2])) if found else ("", 0)
+
+
 def _pre(text: str) -> str:
     return f"<pre>{html.escape(text)}</pre>"
 
 
-def _source_of(module: Module) -> dict[str, str]:
+def _listings_of(module: Module) -> dict[str, str]:
     """For each file, the numbered lines that ops came from, and short gaps between them."""
     used: dict[str, set[int]] = {}
     for op in module.walk():

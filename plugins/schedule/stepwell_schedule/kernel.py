@@ -109,6 +109,11 @@ class Kernel:
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
 
     @cached_property
+    def errors(self) -> set[str]:
+        """What its checks raise."""
+        return {op.attrs["error"] for op in self.op.walk() if op.axiom is check}
+
+    @cached_property
     def narrowest(self) -> int:
         """The size of the smallest element in memory."""
         return min((size_of(a.buffer.type.element) for a in self.accesses), default=8)

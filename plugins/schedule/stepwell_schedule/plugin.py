@@ -8,7 +8,7 @@ from stepwell_schedule.expand_copy import COPY
 from stepwell_schedule.expand_map import MAP, REDUCE
 from stepwell_schedule.expand_split import SPLIT
 from stepwell_schedule.expand_transpose import TRANSPOSE
-from stepwell_schedule.explain import describe
+from stepwell_schedule.explain import describe, describe_loops
 from stepwell_schedule.raise_loops import RAISE_LOOPS
 from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE
@@ -34,5 +34,9 @@ def stepwell_expansions() -> list[expansion.Expansion]:
 
 
 @hookimpl
-def stepwell_explain(module: Module) -> Iterator[str]:
-    return (line for function in module.functions for line in describe(function.body))
+def stepwell_explain(module: Module, phase: str) -> Iterator[str]:
+    for function in module.functions:
+        if phase == RAISE_LOOPS.name:
+            yield from describe_loops(function)
+        elif phase == DECIDE.name:
+            yield from describe(function.body)

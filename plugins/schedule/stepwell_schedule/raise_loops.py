@@ -7,7 +7,6 @@ from typing import Any
 
 from stepwell import Context, Effect, Function, Op, Phase, Replacement, Rewriter, Value, rule
 from stepwell.builder import Yields
-from stepwell.structure import check
 from stepwell_affine.algebra import ceildiv, choose, maximum
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range, reduce
@@ -108,7 +107,7 @@ def raise_loop(new: _Raiser, op: Op) -> Replacement:
         return None
     (start, stop), step = new.all(op.operands), op.attrs.get("step", 1)
     decisions: dict[str, Any] = {}
-    if len({inner.attrs["error"] for inner in op.walk() if inner.axiom is check}) > 1:
+    if len(Kernel(op).errors) > 1:
         decisions = {"vector": None, "unroll": (1,)}  # so the earliest failure is the one raised
     count = ceildiv(maximum(stop, start) - start, step)
     for_each([count], lambda i: new.inline(op.regions[0], start + i * step), **decisions)

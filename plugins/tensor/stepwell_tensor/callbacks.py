@@ -9,6 +9,7 @@ import numpy as np
 
 from stepwell import Effect, Module, Type, axiom
 from stepwell.callbacks import CALLS_PYTHON
+from stepwell.report import source_of
 from stepwell.structure import unwrap
 from stepwell_buffer.callbacks import call_python, ports_of, require_callback
 from stepwell_tensor.axioms import TensorType, frozen
@@ -38,5 +39,4 @@ CALLS_PYTHON.implement(callback)(ports_of)
 def describe(module: Module) -> Iterator[str]:
     for op in module.walk() if callback in module.axioms else ():
         if op.axiom is callback:
-            place = f"{op.location.file}:{op.location.line}: " if op.location else ""
-            yield f"{place}library call to {op.attrs['callback'].partition('#')[0]}"
+            yield f"{source_of([op])}library call to {op.attrs['callback'].partition('#')[0]}"

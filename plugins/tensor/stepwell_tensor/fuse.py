@@ -5,12 +5,13 @@ from __future__ import annotations
 import bisect
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stepwell import (
     Context,
     Function,
+    Module,
     Op,
     Phase,
     Region,
@@ -20,6 +21,7 @@ from stepwell import (
     active,
     rule,
 )
+from stepwell.report import source_of
 from stepwell.structure import if_
 from stepwell_affine.axioms import INDEX, floordiv, from_int, rem
 from stepwell_affine.forms import Form
@@ -89,15 +91,19 @@ class _Planner:
         self.pinned = set(region.yields)
         self.consumers: dict[Value, list[int]] = defaultdict(list)
         self.reducing: set[int] = set()
+        self.reasons: dict[Op, str] = {}
         for at, op in enumerate(self.ops):
             for tensor in tensors_consumed(op):
                 self.consumers[tensor].append(at)
         self.costs = self._chain_costs()
 
-    def plan(self) -> None:
+    def plan(self) -> dict[Op, str]:
+        """Fills `inlined`, and gives the reason for each other producer."""
         for at in reversed(range(len(self.ops))):
             op = self.ops[at]
-            if op.axiom is generate and self._inlines(at, op):
+            if op.axiom is generate and (reason := self._why_kept(at, op)) is not None:
+                self.reasons[op] = reason
+            elif op.axiom is generate:
                 self.inlined.add(op.result)
                 for site in self.sites[op.result].values():
                     self._record(op, site)
@@ -108,7 +114,8 @@ class _Planner:
             else:
                 self.pinned |= tensors_used(op)
                 for region in op.regions:
-                    _Planner(region, self.inlined, self.spare_cost).plan()
+                    self.reasons |= _Planner(region, self.inlined, self.spare_cost).plan()
+        return self.reasons
 
     def _chain_costs(self) -> dict[Value, float]:
         """The cost of each producer's element, with the producers that only it reads."""
@@ -121,27 +128,32 @@ class _Planner:
                 costs[op.result] = _cost(op.regions[0]) + inherited
         return costs
 
-    def _inlines(self, at: int, op: Op) -> bool:
+    def _why_kept(self, at: int, op: Op) -> str | None:
+        """Why a producer is not inlined, or None if it is. An empty reason is not worth telling."""
         reads, sites = tensors_used(op), list(self.sites[op.result].values())
         if len(op.results) > 1:
-            return False
+            return ""
         if not reads and self.costs[op.result] <= 2:
-            return True  # wherever it is read, even if it must exist too
+            return None  # wherever it is read, even if it must exist too
         if op.result in self.pinned or not sites:
-            return False
+            return "it is returned, written to, or used by a loop or a call" if sites else ""
         if max(site.depth + len(site.arms) for site in sites) >= _DEEPEST:
-            return False
+            return "the chain of operations is too long"
         last = max(site.root for site in sites)
         for writes in (self.consumers[tensor] for tensor in reads):
             if bisect.bisect_right(writes, at) < bisect.bisect_left(writes, last):
-                return False
+                return "what it reads is overwritten before it is used"
         if _reduces(op):
-            return len(sites) == 1 and self._is_epilogue(op, sites[0])
-        extra = self.costs[op.result] - 1  # reading a stored element costs something too
+            is_epilogue = len(sites) == 1 and self._is_epilogue(op, sites[0])
+            return None if is_epilogue else "its reduction would be repeated, or could not be tiled"
         if any(site.repeats or site.overlaps(op.operands) for site in sites):
             # Reshaped and read from memory, a copy is dense; inlined, each read would divide.
-            return _cost(op.regions[0]) <= 1 and not any(s.repeats and s.divides for s in sites)
-        return extra * (len(sites) - 1) <= self.spare_cost
+            divides = any(site.repeats and site.divides for site in sites)
+            is_copy = _cost(op.regions[0]) <= 1 and not divides
+            return None if is_copy else "each element is read many times"
+        extra = self.costs[op.result] - 1  # reading a stored element costs something too
+        is_cheap = extra * (len(sites) - 1) <= self.spare_cost
+        return None if is_cheap else f"it would be computed {len(sites)} times"
 
     def _is_epilogue(self, op: Op, site: _Site) -> bool:
         """Whether the reader has the same grid, which keeps the reduction free to be tiled."""
@@ -286,6 +298,13 @@ def _run(function: Function, context: Context) -> Function:
     if inlined or context.rules:
         function = _Inliner(context, inlined).function(function)
     return merge_siblings(function)
+
+
+def describe_unfused(module: Module) -> Iterator[str]:
+    for function in module.functions:
+        for op, reason in _Planner(function.body, set(), 0).plan().items():
+            if reason:
+                yield f"{source_of([op])}not inlined where it is read, as {reason}"
 
 
 FUSE = Phase(

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from stepwell import Axiom, Module, Phase, Type, axioms_in, hookimpl
 from stepwell_tensor import axioms, callbacks, composites
 from stepwell_tensor.decompose import DECOMPOSE
-from stepwell_tensor.fuse import FUSE
+from stepwell_tensor.fuse import FUSE, describe_unfused
 from stepwell_tensor.lower_to_mem import LOWER_TO_MEM
 
 REQUIRES = ["buffer"]
@@ -25,5 +25,7 @@ def stepwell_phases() -> list[Phase]:
 
 
 @hookimpl
-def stepwell_explain(module: Module) -> Iterator[str]:
-    return callbacks.describe(module)
+def stepwell_explain(module: Module, phase: str) -> Iterator[str]:
+    yield from callbacks.describe(module)
+    if phase == FUSE.name:
+        yield from describe_unfused(module)
