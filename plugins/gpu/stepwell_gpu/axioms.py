@@ -73,6 +73,11 @@ def synchronize(*stream: Type) -> None:
     _require_stream(stream)
 
 
+@axiom("gpu.in_order", effects=Effect.ANY, semantics=lambda: ())
+def in_order() -> None:
+    """Nothing. As an effect that no phase understands, it keeps a loop on the calling thread."""
+
+
 @axiom("gpu.alloc", effects=Effect.ALLOCATE)
 def alloc(count: Type, *stream: Type, type: Type) -> Any:
     """Global memory for `count` elements, uninitialized. Failure is a MemoryError."""

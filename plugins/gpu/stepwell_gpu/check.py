@@ -20,11 +20,11 @@ _ACCESSES = {mem.load: 1, mem.store: 1, mem.memcpy: 2, threads.atomic: 1}
 """How many of their first operands these follow."""
 _TOGETHER = (threads.barrier, threads.shuffle)
 _ONLY_IN_KERNELS = (*_TOGETHER, threads.shared, threads.atomic, threads.group, threads.item)
-_ONLY_ON_HOST = (
-    *(mem.alloc, mem.free, mem.memcpy, callback, extern, parallel),
+_DEVICE_CALLS = (
     *(gpu.alloc, gpu.free, gpu.alloc_copy, gpu.mirror, gpu.copy_to_device, gpu.copy_to_host),
     *(gpu.stream, gpu.synchronize, gpu.launch, gpu.start),
 )
+_ONLY_ON_HOST = (*_DEVICE_CALLS, mem.alloc, mem.free, mem.memcpy, callback, extern, parallel)
 
 
 def _spaces(op: Op) -> list[str]:
@@ -38,6 +38,8 @@ def _fault(op: Op, cause: str, hint: str = "") -> IRError:
 def _host_faults(region: Region) -> Iterator[IRError]:
     for op in region.ops:
         away = [space for space in _spaces(op) if space in (GLOBAL, SHARED, CONSTANT, LOCAL)]
+        if op.axiom is parallel and not op.regions[0].axioms.isdisjoint(_DEVICE_CALLS):
+            yield _fault(op, "only the calling thread can use the device", "use affine.for")
         if op.axiom is gpu.launch:
             yield from _kernel_faults(op)
             continue

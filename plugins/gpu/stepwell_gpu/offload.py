@@ -69,6 +69,7 @@ class _Offloader(Rewriter):
     def __init__(self, placement: Placement) -> None:
         super().__init__([_VIEWS])
         self.placement, self.top = placement, placement.function.body
+        self.trips = {op.regions[0] for op in placement.opened if op.axiom is not if_}
         self.originals: dict[Value, Value] = {}
         """Where the host has its own version of a buffer that nothing writes."""
 
@@ -81,6 +82,8 @@ class _Offloader(Rewriter):
         return op not in self.placement.opened and super().is_untouched(op)
 
     def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        if region in self.trips:
+            gpu.in_order.emit()
         if region is not self.top:
             return super().inline(region, *args)
         for op in region.ops:

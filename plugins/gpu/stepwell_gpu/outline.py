@@ -169,7 +169,17 @@ def manage_global_memory(new: Rewriter, op: Op) -> Replacement:
     return ours.emit(*new.all(op.operands), **op.attrs) if pointer.type.space == GLOBAL else None
 
 
+@rule(gpu.in_order)
+def drop_marker(new: Rewriter, op: Op) -> Replacement:
+    return ()
+
+
 def run(function: Function, context: Context) -> list[Function]:
     outliner = _Outliner(function)
-    rules = [*context.rules, Rule((gpu.launch,), outliner.outline), manage_global_memory]
+    rules = [
+        *context.rules,
+        Rule((gpu.launch,), outliner.outline),
+        manage_global_memory,
+        drop_marker,
+    ]
     return [Rewriter(rules).function(function), *outliner.kernels]

@@ -51,7 +51,7 @@ OUTLINE = Phase(
     _later("outline", "run"),
     after=["gpu.check"],
     before=["affine.outline_parallel", "mem.sroa", "mem.add_mem"],
-    removes=["gpu.launch"],
+    removes=["gpu.launch", "gpu.in_order"],
     looks_at=["mem.alloc", "mem.free", "mem.memcpy"],
     backends=_BACKENDS,
 )

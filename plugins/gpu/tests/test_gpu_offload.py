@@ -54,6 +54,14 @@ def serial_then_parallel(u, steps):
     return v * v
 
 
+def independent_rows(u, steps):
+    v = np.zeros((40, 40))
+    for i in range(40):
+        v[i] = (u[:, :, None] * np.arange(40.0 * steps, 40.0 * steps + 40)).sum(axis=(0, 1)) + i
+        v[i, 1:] += v[i, :-1]
+    return v
+
+
 def fails_after_writing(u, steps):
     for step in range(steps):
         u += u.T[step * 4, 0]
@@ -72,7 +80,7 @@ def fails_in_a_library(u, steps):
 
 
 PROGRAMS = [
-    *[swapping, with_corners, until_small, sorting, serial_then_parallel],
+    *[swapping, with_corners, until_small, sorting, serial_then_parallel, independent_rows],
     *[fails_after_writing, fails_in_the_middle_of_a_loop, fails_in_a_library],
 ]
 
