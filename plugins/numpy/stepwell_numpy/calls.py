@@ -214,6 +214,8 @@ class Calls:
         allowed = ALLOWED.get(callee) if _is_hashable(callee) else None
         if build := allowed or draws.builder_of(callee) or fallbacks.builder_of(callee):
             return _on_arrays(partial(call_checked, name, build), args, kwargs)
+        if build := texts.logging_builder(callee):
+            return call_if_taken(name, build, args, kwargs)
         refuse_if_dtype_varies(callee)
         if python_type(callee) is FunctionType and not _is_numpys(callee):
             return self.run_function(callee, args, kwargs)

@@ -28,6 +28,7 @@ _NAMES = """
     accumulate cumprod cumsum diff einsum vecdot kron convolve correlate cross polyval
     allclose array_equal isclose average nanmean nansum
     choice matrix_power partition permutation permuted shuffle sort
+    as_strided broadcast_arrays diag_indices_from matrix_transpose place put putmask tolist view
     indices nanpercentile nanquantile percentile quantile
 """
 TAKES_COMPLEX = set(_NAMES.split())

@@ -24,13 +24,14 @@ class Record:
     """A container that may change. Its `token` is linked to those of all that it may be.
 
     With `has_slots`, a key that one path leaves out is unbound on that path. `site` is the syntax
-    that made a dict.
+    that made it, and `outer_site` that of the list which it was read from.
     """
 
     container: Any
     token: Base
     has_slots: bool = False
     site: Any = None
+    outer_site: Any = None
 
 
 Changes = Mapping[Record, Any]
@@ -79,9 +80,16 @@ def changing(container: Any, resizes: bool = False) -> Any:
     for known in trace.rather_unrolled if resizes and not is_growing(container) else ():
         if record.token in known:
             raise Unroll(known)
+    trace.suspects |= {record.outer_site} - {None}
     memory.invalidate_links(record.token)
     _note(record)
     return container
+
+
+def give_up(container: Any) -> None:
+    """Its items have moved elsewhere, so that any further use of it is refused."""
+    if record := record_of(changing(container)):
+        current().stale |= {record.token}
 
 
 def _note(record: Record) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ class KeysDiffer(NeedsConstant):
     """A dict has other keys on one path than on another."""
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
     """One way through a region: what it gives, and the memory after it."""
 
     scope: Scope
@@ -48,19 +49,27 @@ class _Path(NamedTuple):
     ends: bool = False
 
 
-def _follow(
-    scope: Scope, versions: Versions, stale: frozenset[Base], run: Callable[[], Any]
-) -> _Path:
+@contextmanager
+def entered(scope: Scope, versions: Versions, stale: frozenset[Base]) -> Iterator[Changes]:
+    """Trace into a region. Its changes to containers are known, and undone, on leaving."""
     trace = current()
     outer = trace.versions, trace.facts, trace.stale
     trace.versions, trace.facts, trace.stale = dict(versions), dict(trace.facts), stale
     try:
         with active().inside(scope), undoing(versions) as changes:
-            return _Path(scope, run(), trace.versions, changes, trace.stale)
-    except Unreachable:
-        return _Path(scope, IRRELEVANT, versions, {}, stale, ends=True)
+            yield changes
     finally:
         trace.versions, trace.facts, trace.stale = outer
+
+
+def _follow(
+    scope: Scope, versions: Versions, stale: frozenset[Base], run: Callable[[], Any]
+) -> Path:
+    try:
+        with entered(scope, versions, stale) as changes:
+            return Path(scope, run(), current().versions, changes, current().stale)
+    except Unreachable:
+        return Path(scope, IRRELEVANT, versions, {}, stale, ends=True)
 
 
 class _Meeting:
@@ -69,7 +78,7 @@ class _Meeting:
     `before` has the versions from before the paths part.
     """
 
-    def __init__(self, paths: Sequence[_Path], before: Versions) -> None:
+    def __init__(self, paths: Sequence[Path], before: Versions) -> None:
         self.paths, self.outer, self.before = paths, active().scope, before
         self.written = [b for b in before if any(p.versions[b] is not before[b] for p in paths)]
         self.changed = list(dict.fromkeys(record for path in paths for record in path.changes))
@@ -187,7 +196,12 @@ def either(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
             refill(record, contents)
         learn(condition, True)
         return first.value
-    meeting = _Meeting((first, second), before)
+    return joined(op, first, second, before)
+
+
+def joined(op: Op, first: Path, second: Path, before: Versions) -> Any:
+    """Finish a branch whose two sides have been traced."""
+    builder, meeting = active(), _Meeting((first, second), before)
     regions = [path.scope.close(meeting.parts(at)) for at, path in enumerate(meeting.paths)]
     return meeting.assemble(builder.place(builder.finish(op, regions)))
 
@@ -294,7 +308,7 @@ class _Loop:
     ) -> None:
         self.trip, self.bounds = trip, bounds
         self.builder, self.before = active(), current().versions
-        self.seen = [_Path(self.builder.scope, state, self.before, {}, current().stale)]
+        self.seen = [Path(self.builder.scope, state, self.before, {}, current().stale)]
 
     def build(self) -> Any:
         builder, location = self.builder, self.builder.location
@@ -310,7 +324,7 @@ class _Loop:
         cause = "the type or rank of a variable keeps changing from trip to trip of this loop"
         raise NeedsConstant(cause, location)
 
-    def _try(self, meeting: _Meeting) -> tuple[Op, _Path, Value]:
+    def _try(self, meeting: _Meeting) -> tuple[Op, Path, Value]:
         builder = self.builder
         initial = meeting.parts(0)
         op = Op(for_ if self.bounds else loop, (*self.bounds, *initial), {}, builder.location)

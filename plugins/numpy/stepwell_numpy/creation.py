@@ -16,6 +16,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64
 from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.control import either
 from stepwell_numpy.indexing import assign, direction, require_single, trips
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.kernels import KERNELS
@@ -242,8 +243,13 @@ def _float_range(dtype: DType, start: Any, stop: Any, step: Any) -> Array:
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
-) -> Array:
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+) -> Any:
     if isinstance(unlisted(start), Array) or isinstance(unlisted(stop), Array):
         refuse("np.linspace between arrays is not supported")
     working = memory.dtype_from(np.result_type(promotable(start), promotable(stop), 0.0))
@@ -260,7 +266,11 @@ def linspace(
         value = where(at[0].eq(count - 1) & (count > 1) & has_end, last, value)
         return convert(arith.floor(value) if wanted.kind in "iu" else value, memory.type_of(wanted))
 
-    return memory.create([count], element)
+    points = memory.create([count], element)
+    if not constant_flag(retstep, "`retstep`"):
+        return points
+    has_gaps = (count > int(has_end)) | current().assumes(1 + int(has_end), count)
+    return points, either(has_gaps, lambda: scalar_of(step), lambda: np.nan)
 
 
 @implements(np.eye)
@@ -274,6 +284,9 @@ def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int) -> Array:
     extents, wanted = new_extents(tuple(unrolled(dimensions))), memory.dtype_from(dtype)
+
+    if wanted.kind == "b":
+        refuse("np.indices of bools is not supported")
 
     def element(at: memory.Point) -> Value:
         chosen = index(0)

@@ -135,6 +135,16 @@ def default_rng(seed: Any = None) -> Any:
     return Stream(seeded(seed), np.random.Generator)
 
 
+def _bits(seed: Any = None) -> Any:
+    return Stream(default_rng(seed).handle, np.random.PCG64)
+
+
+def _generator(bit_generator: Any) -> Any:
+    if not (isinstance(bit_generator, Stream) and bit_generator.stands_for is np.random.PCG64):
+        refuse("only a PCG64 that is made here can start a Generator", "use default_rng")
+    return Stream(bit_generator.handle, np.random.Generator)
+
+
 def random_state(seed: Any = None) -> Any:
     kind = np.random.RandomState
     row = Row(lambda seed: _state_of(_spare(kind)).shape)
@@ -181,6 +191,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "default_rng": default_rng,
     "seed": reseed,
     "RandomState": random_state,
+    "PCG64": _bits,
+    "Generator": _generator,
 }
 
 

@@ -37,7 +37,7 @@ from stepwell_numpy.iteration import (
 )
 from stepwell_numpy.objects import has_special, set_attribute, special, with_value
 from stepwell_numpy.operands import require_equal
-from stepwell_numpy.prelude_collections import Dict, Set
+from stepwell_numpy.prelude_collections import Dict, Rows, Set
 from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.source import FunctionNode
 from stepwell_numpy.trace import current, ensure, fail, literal, refuse
@@ -247,6 +247,16 @@ class Expressions:
     def _new_dict(self, node: ast.expr) -> Any:
         return self.calls.call(Dict, (), {}) if node in current().hashed else owned({}, site=node)
 
+    def _as_planned(self, node: ast.expr, items: Any) -> Any:
+        """A new list, or `Rows` if an earlier trace has found that the lists in it change."""
+        site = node, active().location if self.is_prelude else None
+        if site in current().hashed:
+            return self.calls.call(Rows, [items], {})
+        record = record_of(items := collected(items))
+        assert record
+        record.site = site
+        return items
+
     def _list(self, node: ast.List) -> Any:
         made = owned([])
         for each in node.elts:
@@ -254,7 +264,7 @@ class Expressions:
                 lists.extend(made, self.evaluate(each.value))
             else:
                 runs.append(made, self.evaluate(each))
-        return made
+        return self._as_planned(node, made)
 
     def _dict(self, node: ast.Dict) -> Any:
         made = self._new_dict(node)
@@ -358,7 +368,7 @@ class Expressions:
         return self.calls.call(function, [source], {})
 
     def _listcomp(self, node: ast.ListComp) -> Any:
-        return collected(self._generator(node, self.evaluate(node.generators[0].iter)))
+        return self._as_planned(node, self._generator(node, self.evaluate(node.generators[0].iter)))
 
     def _dictcomp(self, node: ast.DictComp) -> Any:
         pairs, made = (

@@ -36,6 +36,8 @@ def _bound_by(node: ast.AST) -> str | None:
     match node:
         case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name):
             return name
+        case ast.ExceptHandler(name=name):
+            return name
         case ast.alias(imported, name):
             return name or imported.partition(".")[0]
     return None
@@ -56,7 +58,15 @@ def _used(*nodes: ast.AST | None) -> Names:
     names = (
         each for node in nodes if node for each in ast.walk(node) if isinstance(each, ast.Name)
     )
-    return frozenset(name.id for name in names if not isinstance(name.ctx, ast.Store))
+    updated = (
+        each.target
+        for node in nodes
+        if node
+        for each in ast.walk(node)
+        if isinstance(each, ast.AugAssign)
+    )
+    read = [*(name for name in names if not isinstance(name.ctx, ast.Store)), *updated]
+    return frozenset(name.id for name in read if isinstance(name, ast.Name))
 
 
 def _free(node: ast.AST) -> Names:
@@ -81,7 +91,9 @@ def may_leave(loop: ast.For | ast.While, yields_return: bool) -> bool:
         if isinstance(node, ast.For | ast.While):
             inner = any(leaves(each, True) for each in node.body)
             return inner or any(leaves(each, is_inner) for each in node.orelse)
-        if isinstance(node, ast.If | ast.With | ast.Match | ast.match_case):
+        if isinstance(
+            node, ast.If | ast.With | ast.Match | ast.match_case | ast.Try | ast.ExceptHandler
+        ):
             return any(leaves(each, is_inner) for each in ast.iter_child_nodes(node))
         return returns(node, yields_return) or (isinstance(node, ast.Break) and not is_inner)
 
@@ -167,6 +179,13 @@ class Flow:
                 return (
                     _used(test) | self._block(body, live, jumps) | self._block(orelse, live, jumps)
                 )
+            case ast.Try(body, handlers, orelse):
+                caught = _used(*handlers) | live
+                after = self._block(orelse, live, jumps) | caught
+                for handler in handlers:
+                    self._block(handler.body, live, jumps)
+                self.needed_around[node] = after | self.needed_after[node]
+                return caught | self._block(body, after, _Jumps(jumps[0] | caught, jumps[1]))
             case ast.Match():
                 return self._statement(as_ifs(node), live, jumps)
             case ast.With(items, body):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,12 +17,13 @@ import numpy as np
 from stepwell import CompileError, Type, Value, active
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import from_int, index, to_int
+from stepwell_arith.types import I64
 from stepwell_numpy import memory, stand_ins
 from stepwell_numpy.nesting import flatten, is_nest, leaves_of, unflatten
 from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
-from stepwell_numpy.scalars import as_index, as_scalar, element_of
+from stepwell_numpy.scalars import as_index, as_scalar, element_of, number_of
 from stepwell_numpy.signature import kind_of
-from stepwell_numpy.trace import current, fail_with, refuse
+from stepwell_numpy.trace import current, fail_with, handler_of, refuse
 from stepwell_numpy.values import Array, Scalar, is_number
 from stepwell_tensor.axioms import TensorType, dim
 from stepwell_tensor.callbacks import callback
@@ -112,7 +114,9 @@ class _Builder:
         call = stand_ins.Call.of(params, args, kwargs)
         operands = _Operands()
         fetches = [operands.any(leaf) for leaf in leaves_of(call.values)]
-        if (probe := stand_ins.probe(self.name, self.function, call, self.samples)) is None:
+        if (
+            probe := stand_ins.probe(self.name, self.function, call, self.samples, self.is_strict)
+        ) is None:
             if self.is_strict:
                 raise self._unknown()
             self.emit(_Site(self, call.values, fetches, None, []), operands, [])
@@ -145,8 +149,13 @@ class _Builder:
 
     def emit(self, site: _Site, operands: _Operands, types: Sequence[Any]) -> Sequence[Value]:
         callbacks = current().callbacks
-        callbacks[name := f"{self.name}#{len(callbacks)}"] = site
-        return callback.emit(*operands.values, callback=name, results=tuple(types))
+        name, catcher = f"{self.name}#{len(callbacks)}", current().catcher
+        callbacks[name] = partial(site.catching, catcher.handlers) if catcher else site
+        results = (*types, I64) if catcher else tuple(types)
+        values = callback.emit(*operands.values, callback=name, results=results)
+        if catcher:
+            catcher.fork(values[-1] < 0, number_of(from_int(values[-1])))
+        return values[: len(types)]
 
     def _unknown(self) -> CompileError:
         """The stand-ins' exception is the real call's too, unless they were at fault."""
@@ -307,6 +316,23 @@ class _Site:
             ]:
                 raise self._mismatch("a new array, not its argument")
         return stored
+
+    def catching(self, handlers: Sequence[Any], *given: Any) -> list[Any]:
+        """Also gives the number of the handler that must run. The other results are then blank."""
+        try:
+            return [*self(*given), np.int64(-1)]
+        except Exception as error:
+            if (number := handler_of(type(error), handlers)) < 0:
+                raise
+        blanks = [
+            np.zeros(
+                [n or 0 for n in getattr(each.type, "shape", ())],
+                each.kind if each.dtype is None else each.dtype,
+            )
+            for each in self.results
+            if each.type
+        ]
+        return [*blanks, np.int64(number)]
 
     def _stored(self, array: Any, result: _Result, given: Any, named: dict[str, int]) -> Any:
         """The array as its tensor holds it."""

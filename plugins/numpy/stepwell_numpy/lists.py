@@ -13,7 +13,7 @@ from stepwell.structure import boolean
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import index, to_int
 from stepwell_numpy import indexing, joining, memory, runs
-from stepwell_numpy.containers import changing, fresh, owned
+from stepwell_numpy.containers import changing, fresh, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.iteration import (
     Items,
@@ -28,11 +28,11 @@ from stepwell_numpy.iteration import (
 )
 from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
 from stepwell_numpy.operands import allocate, as_array
-from stepwell_numpy.prelude_collections import Deque
+from stepwell_numpy.prelude_collections import Deque, Row, Rows
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.templates import ScalarSlot
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import attempt, current, ensure
 from stepwell_numpy.values import (
     Array,
     Choice,
@@ -84,7 +84,11 @@ def get_item(items: Any, key: Any) -> Any:
             return _sliced(runs.run_of(items), key)
         return owned(attempt(operator.getitem, items, constant_key(items, key)))
     if _needs_run(items, key):
-        return runs.item_at(runs.run_of(items), _position(items, key))
+        found = runs.item_at(runs.run_of(items), _position(items, key))
+        for option in getattr(found, "options", [found]):
+            if type(option) is list and (record := record_of(option)):
+                record.outer_site = getattr(record_of(items), "site", None)
+        return found
     is_data = isinstance(key, Scalar) and current().depends_on_arrays(key.value)
     ensure(bool(items) or not is_integer(key), IndexError, "index out of range")
     if not (is_data and len(items) <= _MOST_BRANCHES):
@@ -210,8 +214,12 @@ def as_arrays(value: Any, dtype: DType | None = None, if_empty: Any = float) -> 
     empty = np.dtype(if_empty) if dtype is None else dtype
     if is_growing(fresh(value)):
         return _as_array(value, dtype, empty)
-    if python_type(value) in (Deque, np.flatiter):
-        return as_arrays(iterable_of(value), dtype, if_empty)
+    if python_type(value) in (Deque, Row, Rows, np.flatiter):
+        return as_arrays(
+            iterable_of(value) if python_type(value) is np.flatiter else collected(value),
+            dtype,
+            if_empty,
+        )
     if python_type(value) is range and not is_short((items := items_of(value)).length):
         first = items.start
         element = lambda at: to_int(as_index(items.item(first + at[0])))  # noqa: E731
@@ -228,6 +236,4 @@ def to_list(array: Any) -> Any:
     """`array.tolist()`."""
     if not (isinstance(array, Array) and array.ndim):
         return current().call(current().attribute(array, "item"), (), {})
-    if array.dtype == np.uint64:
-        refuse("tolist() of uint64 is not supported", "convert it to int64 first")
     return collected(mapped(to_list, items_of(array)))

@@ -22,12 +22,13 @@ from stepwell_numpy import (
     texts,
     ufuncs,
 )
-from stepwell_numpy.complex_support import holds_complex, refuse_complex
+from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed, overrides
 from stepwell_numpy.containers import changing, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.flats import Flat
 from stepwell_numpy.iteration import length_of, unrolled
+from stepwell_numpy.library_calls import Row
 from stepwell_numpy.nesting import leaves_of
 from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.operands import as_array
@@ -119,7 +120,7 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
     if python_complex.applies(action, a, b):
         return python_complex.binary(action, a, b)
     if action in COMPARISONS and not is_equality and holds_complex((a, b)):
-        refuse_complex("ordering scalars")
+        return Row().of(action)(a, b)
     if python_type(a) in PYTHON_NUMBERS and python_type(b) in PYTHON_NUMBERS:
         return python_numbers.binary(action, a, b)
     return _on_arrays(action, a, b, None)

@@ -238,8 +238,8 @@ def _rounded(rounding: Callable[[Value], Value], given: Any) -> Any:
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
-    if isinstance(number, Array):
-        fail(TypeError, "type numpy.ndarray doesn't define __round__ method")
+    if python_type(number) in (np.ndarray, np.bool_):
+        fail(TypeError, "the type doesn't define a __round__ method")
     ensure(not holds_complex(number), TypeError, "a complex number cannot be rounded")
     if ndigits is None:
         return _rounded(arith.rint, number)

@@ -24,11 +24,13 @@ from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh
 from stepwell_numpy.inputs import Inputs
+from stepwell_numpy.iteration import collected
 from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
+from stepwell_numpy.prelude_collections import Row
 from stepwell_numpy.texts import Text
-from stepwell_numpy.trace import refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.unpacking import unpacker
 from stepwell_numpy.values import (
     NO_INPUT,
@@ -176,6 +178,8 @@ class Exporter:
         )
 
     def _compound(self, value: Compound) -> Export:
+        if python_type(value) is Row:
+            return self._any(collected(value))
         label, parts = value.label, self._any(value.parts)
         if isinstance(value, Text):
             return _then(parts, lambda made, call: label(*made))
@@ -220,6 +224,9 @@ class Exporter:
         return self._either(tag, [export(number) for number in ordered])
 
     def _array(self, array: Array) -> Export:
+        part, whole, number = array.base.part_of or (None, array, 0)
+        if part is array and whole.base.origins and current().stale.isdisjoint([array.base]):
+            return _then(self._array(whole), lambda z, call: z.imag if number else z.real)
         which, numbers, _ = array.identity
         return self._among(
             which, numbers, lambda n: self._new_object(array) if n == NO_INPUT else self._leaf(n)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepwell import Value
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.constants import computed
@@ -78,9 +79,15 @@ class Probe(NamedTuple):
         return same[0] if same else None
 
 
-def probe(name: str, function: Any, call: Call, samples: Mapping[str, Any]) -> Probe | None:
-    """None if the function raises on all the stand-ins that are tried."""
-    for is_writeable, style in itertools.product((False, True), _STYLES):
+def probe(
+    name: str, function: Any, call: Call, samples: Mapping[str, Any], is_unknown: bool
+) -> Probe | None:
+    """None if the function raises on all the stand-ins that are tried.
+
+    One that `is_unknown` may treat extents and counts of 1 or 2 specially, so those come last.
+    """
+    styles = _STYLES[::-1] if is_unknown else _STYLES
+    for is_writeable, style in itertools.product((False, True), styles):
         maker = _Maker(samples, style, is_writeable)
         args, kwargs = call.mapped(maker.argument).values
         if (result := _outcome(function, args, kwargs)) is _FAILED:
@@ -123,6 +130,8 @@ class _Maker:
             return self._array(leaf, sample)
         if not (sample is None or is_number(sample)):
             return sample
+        if self.is_lifelike and sample is None and isinstance(leaf, Scalar) and leaf.kind is int:
+            return _small(leaf.value)
         if isinstance(leaf, Scalar) or (is_number(leaf) and sample is not None):
             return python_type(leaf)(1 if sample is None else sample)
         if isinstance(leaf, Symbolic):
@@ -132,14 +141,17 @@ class _Maker:
     def _array(self, array: Array, sample: Any) -> Any:
         shape = [1 if n.constant == 1 and not self.is_uniform else 2 for n in array.extents]
         if self.is_lifelike:
-            hints = (memory.size_hint(form(n)) for n in array.extents)
-            shape = [min(hint, _LARGEST_EXTENT) for hint in hints]
+            shape = [_small(extent) for extent in array.extents]
         values = _plain_values(shape) if sample is None else np.asarray(sample)
         order = memory.memory_order([array])
         stored = values if values.ndim and sample is not None else np.broadcast_to(values, shape)
         made = stored.transpose(order).astype(array.dtype, order="C").transpose(np.argsort(order))
         made.flags.writeable = self.is_writeable
         return made
+
+
+def _small(number: Value) -> int:
+    return max(min(memory.size_hint(form(number)), _LARGEST_EXTENT), -_LARGEST_EXTENT)
 
 
 def _plain_values(shape: Sequence[int]) -> Any:

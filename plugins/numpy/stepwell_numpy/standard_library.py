@@ -9,6 +9,7 @@ import heapq
 import itertools
 import math
 import operator
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell_numpy import creation, lists, objects, operators, prelude, runs
 from stepwell_numpy.constants import computed
-from stepwell_numpy.containers import changing, fresh, owned
+from stepwell_numpy.containers import changing, fresh, give_up, owned
 from stepwell_numpy.control import either, is_unbound, over_options
 from stepwell_numpy.expressions import Closure
 from stepwell_numpy.iteration import (
@@ -77,6 +78,8 @@ for _action in (*operators.BINARY, *operators.COMPARISONS):
     implements(_action)(partial(lambda action, a, b, /: operators.binary(action, a, b), _action))
 for _action in operators.UNARY:
     implements(_action)(partial(operators.unary, _action))
+for _clock in (time.time, time.perf_counter, time.monotonic, time.process_time):
+    implements(_clock)(Row().of(_clock))
 implements(operator.index)(lambda a, /: number_of(as_index(a)))
 implements(operator.getitem)(operators.get_item)
 implements(operator.itemgetter)(lambda item, /: objects.bound(_item_of, item))
@@ -168,7 +171,7 @@ def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
 
 
 def _python_order(keys: Any, reverse: bool) -> Any:
-    listed = keys.tolist()
+    listed = list(keys) if keys.dtype.kind == "c" else keys.tolist()
     return np.array(sorted(range(len(listed)), key=listed.__getitem__, reverse=reverse), np.intp)
 
 
@@ -186,6 +189,7 @@ def _order_of(keys: Any, reverse: Any) -> Any:
 
 implements(_order_of)(_order_of)
 implements(refuse)(refuse)
+implements(give_up)(give_up)
 implements(sorted)(
     lambda iterable, /, *, key=None, reverse=False: traced(prelude.in_order)(
         _order_of, iterable, key, reverse

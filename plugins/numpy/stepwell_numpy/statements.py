@@ -22,6 +22,7 @@ from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import within
 from stepwell_numpy import operators, runs
 from stepwell_numpy.calls import Calls
+from stepwell_numpy.catching import Catcher
 from stepwell_numpy.containers import fresh, owned
 from stepwell_numpy.control import KeysDiffer, counted_loop, either, on_each_option, open_loop
 from stepwell_numpy.expressions import OPERATORS, Expressions
@@ -56,9 +57,12 @@ JUMP, RESULT = "<jump>", "<result>"
 NONE, CONTINUE, BREAK, RETURN = range(4)
 Action = Callable[[], None]
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
-    ast.Try: ("`try`", "test for the case with `if`, or catch around the compiled function"),
     ast.ClassDef: ("defining a class", "define it outside the compiled function"),
 }
+
+
+def _is_cause(name: ast.Name, handler: ast.ExceptHandler) -> bool:
+    return any(isinstance(each, ast.Raise) and each.cause is name for each in ast.walk(handler))
 
 
 class Frame(Expressions):
@@ -424,6 +428,38 @@ class Frame(Expressions):
             case ast.Call(kind, [message], []):
                 raise_from(self, self.evaluate(kind), message)
         raise_from(self, self.evaluate(node.exc), None)
+
+    def _try(self, node: ast.Try) -> None:
+        if node.finalbody:
+            refuse("`finally` is not supported", "put it around the call of the compiled function")
+        kinds = [self.evaluate(each.type) if each.type else BaseException for each in node.handlers]
+        needed = self.flow.needed_around[node]
+        names = [JUMP, RESULT, *sorted(needed & self.local)]
+        catcher = Catcher(kinds, partial(self._state, names))
+        number, state = catcher.run(partial(self.block, node.body, needed))
+        self.variables = dict(zip(names, state, strict=True))
+        needed = self.flow.needed_after[node]
+
+        def handle(at: int) -> None:
+            if at == len(node.handlers):
+                self.unless_jumping(partial(self.block, node.orelse, needed), needed)
+                return
+            run = partial(self._handle, node.handlers[at], needed)
+            self.branch(as_index(number).eq(at), run, partial(handle, at + 1), needed)
+
+        handle(0)
+
+    def _handle(self, handler: ast.ExceptHandler, needed: Names) -> None:
+        for each in ast.walk(handler):
+            if (
+                isinstance(each, ast.Name)
+                and each.id == handler.name
+                and not _is_cause(each, handler)
+            ):
+                self.at(each)
+                refuse("the exception that was caught cannot be looked at")
+        self.variables[JUMP] = NONE
+        self.block(handler.body, needed)
 
     def _with(self, node: ast.With) -> None:
         for item in node.items:

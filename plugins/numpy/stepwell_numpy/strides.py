@@ -13,9 +13,10 @@ from stepwell_affine.algebra import maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
-from stepwell_arith.operators import reinterpret
+from stepwell_arith.operators import convert, reinterpret
 from stepwell_numpy import memory
 from stepwell_numpy.iteration import unrolled
+from stepwell_numpy.library_calls import Row
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
@@ -77,10 +78,13 @@ def view(a: Any, dtype: Any = None) -> Any:
     wanted = a.dtype if dtype is None else memory.dtype_from(dtype)
     if wanted == a.dtype:
         return a.view(a.extents)
-    if wanted.itemsize != a.dtype.itemsize or not {wanted.kind, a.dtype.kind} <= {*"iuf"}:
-        refuse(f"viewing {a.dtype} as {wanted} is not supported", "use a dtype of the same size")
+    is_simple = wanted.kind in "iuf" and a.dtype.kind in "biuf"
+    if wanted.itemsize != a.dtype.itemsize or not is_simple:
+        if not (a.ndim and memory.has_known_order(a)):
+            refuse(f"viewing this array as {wanted} is not supported", "use a dtype of its size")
+        copied = Row(is_strict=True).of(lambda x, dtype: x.view(dtype).copy(), "numpy.ndarray.view")
+        return memory.linked(copied(a, wanted), a)
+    cast = convert if a.dtype.kind == "b" else reinterpret
     read, target = memory.reader(a), memory.type_of(wanted)
-    made = memory.create(
-        a.extents, lambda at: reinterpret(read(at), target), memory.memory_order([a])
-    )
+    made = memory.create(a.extents, lambda at: cast(read(at), target), memory.memory_order([a]))
     return memory.linked(made, a)

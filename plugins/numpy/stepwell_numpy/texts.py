@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from stepwell import Value, active
@@ -28,6 +29,8 @@ from stepwell_numpy.values import (
     parts_of,
     python_type,
 )
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
 class Text(Compound):
@@ -137,6 +140,17 @@ def _print(
         print(*items, sep=sep, end=end, file=getattr(sys, stream), flush=flush)
 
     _with_text("print", show, args, sep, end, flush)
+
+
+def logging_builder(callee: Any) -> Callable[..., Any] | None:
+    """For `log.info` and its like, as methods of a logger or as functions of `logging`."""
+    function = getattr(callee, "__func__", callee)
+    is_logging = isinstance(function, FunctionType) and function.__module__ == "logging"
+    if not (is_logging and function.__name__ in _LEVELS):
+        return None
+    if function is not callee or "." not in function.__qualname__:
+        return lambda *args: _with_text("logging", callee, *args)
+    return lambda logger, *args: _with_text("logging", partial(function, logger), *args)
 
 
 @implements(warnings.warn)

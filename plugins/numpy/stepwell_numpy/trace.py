@@ -79,8 +79,10 @@ class Trace:
         # A loop of up to `most_unrolled` trips is unrolled if it changes a list's length.
         self.most_unrolled, self.has_runs = 0, False
         self.rather_unrolled: list[Any] = []
-        self.hashed: set[Any] = set()  # the syntax of the dicts whose keys are left to run time
+        self.hashed: set[Any] = set()  # where the lists and dicts are made that classes play
         self.kernels: Mapping[Any, Any] = {}
+        self.catcher: Any = None  # of the `try` that is being traced
+        self.suspects: set[Any] = set()  # where lists were made whose own lists have changed
         self.copies = 1  # of the code being traced, that comprehensions have unrolled
         self.masks: dict[Value, Any] = {}  # by the extent of what they select
         self.relies_on_read_only = False
@@ -240,12 +242,26 @@ def ensure(
     condition: Value | bool, error: type[BaseException], message: str, *details: Index
 ) -> None:
     """Raise at run time unless the condition holds. Each {} in the message takes a detail."""
+    condition = condition if isinstance(condition, Value) else boolean(condition)
+    if _is_caught(condition, error):
+        return
     name = error.__name__
     if getattr(builtins, name, None) is not error:
         name = _register(name, error)
-    _check(
-        condition if isinstance(condition, Value) else boolean(condition), name, message, details
-    )
+    _check(condition, name, message, details)
+
+
+def handler_of(error: type[BaseException], handlers: Sequence[Any]) -> int:
+    """The number of the first that catches it, or -1."""
+    return next((at for at, kinds in enumerate(handlers) if issubclass(error, kinds)), -1)
+
+
+def _is_caught(condition: Value, error: type[BaseException]) -> bool:
+    catcher = current().catcher
+    if condition.constant or not catcher or (number := handler_of(error, catcher.handlers)) < 0:
+        return False
+    catcher.fork(condition, number)
+    return True
 
 
 def fail(error: type[BaseException], message: str, *details: Index) -> NoReturn:
@@ -255,6 +271,7 @@ def fail(error: type[BaseException], message: str, *details: Index) -> NoReturn:
 
 def fail_with(error: BaseException) -> NoReturn:
     """Raise at run time what was raised, or made, while compiling."""
+    _is_caught(boolean(False), type(error))
     original = error.with_traceback(None)
     original.__context__ = None
     _check(boolean(False), _register(type(error).__name__, lambda *_: copy.copy(original)), "", ())

@@ -52,6 +52,7 @@ class Translator:
         self.equal: dict[Key, Key] = {}
         self.changed, self.has_runs = Changed(), False
         self.hashed: set[Any] = set()
+        self.suspects: set[Any] = set()
 
     def translate(self, is_careful: bool) -> Translation:
         """Lists of run-time length cannot do all that others can. If need be, loops unroll."""
@@ -62,8 +63,8 @@ class Translator:
                 return self._settled(is_careful, most_unrolled)
             except (NeedsConstant, Untracked) as error:
                 first, self.knowledge.needed = first or error, needed
-                if (site := getattr(error, "site", None)) and site not in self.hashed:
-                    self.hashed.add(site)
+                if sites := {getattr(error, "site", None), *self.suspects} - {None, *self.hashed}:
+                    self.hashed |= sites
                     return self.translate(is_careful)
                 if not self.has_runs:
                     break
@@ -87,7 +88,7 @@ class Translator:
             except RecursionError:
                 raise CompileError("the function nests too deeply", self.location) from None
             finally:
-                self.has_runs = trace.has_runs
+                self.has_runs, self.suspects = trace.has_runs, trace.suspects
 
     def _trace(self, inputs: Inputs, trace: Trace) -> Translation:
         captures = Captures(

@@ -144,7 +144,7 @@ def test_each_level_has_reference_semantics():
 @pytest.mark.parametrize(
     "body",
     [
-        *["z[0] < z[1]"],
+        *[],
         *[
             "z.real[1:][0] = 1",
             "y = z + 1; r = y.imag; y[0] = 0; return r",

@@ -17,6 +17,7 @@ import itertools
 import math
 import operator
 import os
+import time
 import warnings
 import zlib
 
@@ -41,7 +42,7 @@ class Box:
         return super().__init__()
 
 
-NAMES |= {"operator": operator, "warnings": warnings, "Box": Box}
+NAMES |= {"operator": operator, "time": time, "warnings": warnings, "Box": Box}
 NAMES["Pair"] = collections.namedtuple("Pair", "first second")
 
 # x and y are long, v is short and sorted, m is square, t has three axes, s is a scalar, i holds
@@ -99,7 +100,7 @@ EXACT = """
     fft.fft(x), fft.ifft(x), fft.rfft(x), fft.irfft(x), fft.hfft(x), fft.ihfft(x), fft.fft2(m)
     fft.ifft2(m), fft.rfft2(m), fft.irfft2(m), fft.fftn(t), fft.ifftn(t), fft.rfftn(t), fft.irfftn(t)
     fft.fftshift(x), fft.ifftshift(m), fft.fftfreq(n, s), fft.rfftfreq(n, s)
-    np.vectorize(lambda e: e * e)(v), np.apply_along_axis(np.flip, 0, m), np.piecewise(x, [k], [abs, s])
+    np.vectorize(lambda e: e * e)(v), np.apply_along_axis(np.flip, 0, m), np.piecewise(x, [k], [np.square, s])
     np.copyto(x, y, where=k); x
     x.fill(s); x
     np.fill_diagonal(m, s); m
@@ -125,7 +126,7 @@ EXACT = """
     h = [s]; h.append(s); h.extend(v); h.insert(1, s); h.reverse(); h.pop(); h.remove(s); h.sort(); h
     h = list(v); g = h.copy(); h.clear(); g.index(v[1]), g.count(s), (s, n).index(n), (s,).count(s), h
     d = {"a": s}; d.update(b=n); d.setdefault("c", s); d.pop("a"), d.get("b"), [*d.keys(), *d.values()]
-    print(s); warnings.warn("careful"); list({"a": s}.items())
+    time.time(); time.perf_counter(); time.monotonic(); time.process_time(); print(s); warnings.warn("careful"); list({"a": s}.items())
     math.floor(s), math.ceil(s), math.trunc(s), math.prod(v), math.gcd(s, n), math.lcm(s, n), math.fsum(v)
     math.isqrt(s), math.comb(n, s), math.perm(n, s), math.factorial(s), math.isclose(s, n), math.dist(v, v)
     math.ldexp(s, n), math.nextafter(s, n), math.remainder(s, n), math.frexp(s), math.modf(s), math.ulp(s)
@@ -151,8 +152,11 @@ WRITTEN_OUT = [
     *(f"operator.{name}({pair})" for name in _BINARY.split() for pair in ("x, y", "s, s")),
     *(f"operator.{name}(x)" for name in ("neg", "pos", "invert", "abs")),
     *sorted(f"np.{kind.__name__}({given})" for kind in _SCALAR_TYPES for given in "sv"),
-    *sorted(f"np.{ufunc.__name__}({', '.join('xy'[: ufunc.nin])})" for ufunc in _UFUNCS),
-    *("np.power(x, abs(y))", "np.ldexp(x, i[:1])"),
+    *sorted(
+        f"np.{ufunc.__name__}({', '.join('xy'[: ufunc.nin])})"
+        for ufunc in _UFUNCS - {np.reciprocal}
+    ),
+    *("np.power(x, abs(y))", "np.ldexp(x, i[:1])", "np.reciprocal(np.where(x, x, s))"),
 ]
 CASES = {0: cases_in(EXACT), 8: [*cases_in(ROUNDED), *WRITTEN_OUT]}
 

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import heapq
 import itertools
+import logging
 import math
 import types
 
@@ -204,6 +205,32 @@ def letters(a, n):
 
 
 @program
+def lists_in_a_list(a, n):
+    buckets = [[0] for _ in range(n + 7)]
+    for i, x in enumerate(a):
+        buckets[int(x)].append(i)
+        buckets[int(x)][0] += 1
+    return buckets, buckets[1], np.array(buckets[0])
+
+
+@program
+def handlers(a, n):
+    found = []
+    for i in range(3):
+        try:
+            a[i] += 1
+            found.append(np.linalg.inv(np.diag(a[:i] - 1)).sum() + 6 // n)
+        except (ZeroDivisionError, np.linalg.LinAlgError):
+            found.append(None)
+            continue
+        except LookupError:
+            return found, i
+        else:
+            n -= 1
+    return found
+
+
+@program
 def spliced(a, n):
     order = list(range(len(a)))
     order[int(a.sum()) % 5 : n] = reversed(order[:3])
@@ -311,6 +338,12 @@ def test_globals_and_cells_change():
     for _ in range(4):
         count(np.ones(2))
     assert (CALLS, total) == (4, 8.0)
+
+
+def test_logging(caplog):
+    log = logging.getLogger("growing")
+    stepwell.jit(lambda a: log.warning("sum %.1f", a.sum()))(np.ones(2))
+    assert caplog.messages == ["sum 2.0"]
 
 
 def test_print_shows_values_as_they_were(capsys):

@@ -105,6 +105,15 @@ def order_of_a_set(a, n):
 
 
 @refused
+def caught_outside_its_loop(a, n):
+    try:
+        while a[0] < 5:
+            a[int(a[1])] += 1  # here
+    except IndexError:
+        pass
+
+
+@refused
 def mutable_set(a, n):
     return 1 in SEEN  # here
 
