@@ -42,7 +42,7 @@ def _sources(backend: CachingBackend) -> Sources | None:
     if not all(name in points and _is_importable(plugin) for name, plugin in plugins.items()):
         return None
     used = [points[name] for name in plugins]
-    ours = {dist for dist in {p.dist for p in used} if dist and dist.name == "stepwell"}
+    ours = registry.own_distributions()
     own = {"stepwell", *(_package(point.module) for point in used if point.dist in ours)}
     modules = [type(backend).__module__, *(point.module for point in used)]
     return sources_of(frozenset(own), frozenset(map(_package, modules)) - own)

@@ -36,6 +36,7 @@ class Sources:
         self._parts: list[str | bytes] = [sys.version]
         self._seen = {*own, *foreign}
         self._imported: set[str] = set()
+        self._is_old = True
         try:
             is_whole = all(self._add(name, name in foreign) for name in sorted(self._seen))
             while pending := sorted(self._imported - self._seen - sys.stdlib_module_names):
@@ -44,7 +45,8 @@ class Sources:
                     self._add_dependency(name)
         except (OSError, ImportError, ValueError):
             is_whole = False
-        self.digest = digest(self._parts) if is_whole and self.are_unchanged() else None
+        self.digest = digest(self._parts) if is_whole and self._is_old else None
+        self._parts.clear()
 
     def are_unchanged(self) -> bool:
         try:
@@ -55,14 +57,24 @@ class Sources:
     def _add(self, package: str, follows_imports: bool) -> bool:
         files = list(_files_of(package))
         for name, path in files:
-            with open(path, "rb", buffering=0) as file:
-                is_large = os.fstat(file.fileno()).st_size > _LARGEST_READ
-                content = _stamp(path) if is_large else file.read()
+            content = self._content(path)
             self._parts += [name, content]
-            self._paths.append(path)
             if follows_imports and name.endswith(".py"):
                 self._imported.update(_imports_in(content))
         return bool(files)
+
+    def _content(self, path: str) -> bytes:
+        file = os.open(path, os.O_RDONLY)  # for hundreds of files, `open` takes twice as long
+        try:
+            stamp = self._stamp(path, info := os.fstat(file))
+            return os.read(file, info.st_size) if info.st_size <= _LARGEST_READ else stamp
+        finally:
+            os.close(file)
+
+    def _stamp(self, path: str, info: os.stat_result) -> bytes:
+        self._paths.append(path)
+        self._is_old &= info.st_ctime_ns < _IMPORTED_AT
+        return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
     def _add_dependency(self, package: str) -> None:
         """An installed library may be vast, and changes only when its files are replaced."""
@@ -71,18 +83,13 @@ class Sources:
         if files and not files[0][1].startswith(installed):
             self._add(package, follows_imports=True)
             return
-        self._parts += [part for name, path in files for part in (name, _stamp(path))]
-        self._paths += [path for _, path in files]
+        for name, path in files:
+            self._parts += [name, self._stamp(path, os.stat(path))]
 
 
 @functools.cache
 def sources_of(own: frozenset[str], foreign: frozenset[str]) -> Sources:
     return Sources(own, foreign)
-
-
-def _stamp(path: str) -> bytes:
-    info = os.stat(path)
-    return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
 
 def _files_of(package: str) -> Iterator[tuple[str, str]]:

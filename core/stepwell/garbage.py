@@ -1,11 +1,14 @@
 """Keep Python's garbage collector out of a compile, which makes many objects that die together."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 RARELY = 200_000
 """New objects between two collections."""
+
+_MANY_MODULES = 50
 
 
 @contextmanager
@@ -20,3 +23,17 @@ def collecting_rarely() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a block that may load the plugins, whose objects last as long as the process.
+
+    Freezing and thawing makes them old at once, which spares them two collections.
+    """
+    known = len(sys.modules)
+    with collecting_rarely():
+        yield
+        if len(sys.modules) > known + _MANY_MODULES and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

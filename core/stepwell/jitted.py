@@ -14,7 +14,7 @@ from stepwell import registry
 from stepwell.backend import Entry, Linker, Processor
 from stepwell.compiler import Compiler
 from stepwell.config import load_settings
-from stepwell.garbage import collecting_rarely
+from stepwell.garbage import importing
 from stepwell.ir import Module
 from stepwell.locking import COMPILING
 from stepwell.printer import print_module
@@ -57,7 +57,7 @@ class Jitted:
         folder = Path(function.__code__.co_filename).parent
         self.fastmath, self.options = fastmath, {"fastmath": fastmath, **settings}
         self.compile_count = 0
-        with COMPILING, collecting_rarely():
+        with COMPILING, importing():
             self.compiler = Compiler(load_settings(folder, **settings))
             _ = self.compiler.backend.target  # if it cannot be set up, fail here and not in a call
             frontend = registry.load(registry.FRONTENDS, self.compiler.settings.frontend)

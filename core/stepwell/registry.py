@@ -8,7 +8,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from typing import Any, NoReturn
 
 import pluggy
@@ -40,6 +40,11 @@ def installed(group: str) -> dict[str, EntryPoint]:
             both = f"{distribution(first)} and {distribution(point)}"
             raise PluginError(f"{both} both provide {point.name!r} in {group}")
     return found
+
+
+def own_distributions() -> list[Distribution | None]:
+    """The one that Stepwell came in, known by its command, as reading names is slow."""
+    return [p.dist for p in _entry_points().select(group="console_scripts", name="stepwell")]
 
 
 def distribution(point: EntryPoint) -> str:

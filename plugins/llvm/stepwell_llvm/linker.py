@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -30,7 +30,7 @@ class Library:
     """Linked code, with the address of each export. The code lasts as long as this does."""
 
     def __init__(
-        self, objects: Iterable[bytes], exports: Collection[str], imports: Mapping[str, int]
+        self, objects: Collection[bytes], exports: Collection[str], imports: Mapping[str, int]
     ) -> None:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in objects:
@@ -38,7 +38,8 @@ class Library:
         for name in exports:
             builder.export_symbol(name)
         for name, address in imports.items():
-            builder.import_symbol(name, address)
+            if any(name.encode() in code for code in objects):  # LLVM never frees all of an import
+                builder.import_symbol(name, address)
         with COMPILING:
             _unload()
             try:
