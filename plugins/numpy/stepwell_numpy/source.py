@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import functools
+import re
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -15,12 +16,32 @@ from stepwell.sources import texts_of
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+_IMPORT = re.compile(r"(from [\w.]+ )?import [\w., ]+(#.*)?")
 
 
 def tree_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:
     """None if the source is missing, or has changed since the code was compiled."""
-    trees = (_tree_in(text, code) for text in texts_of(code, namespace))
+    texts = (
+        tried
+        for text in texts_of(code, namespace)
+        for tried in (_excerpt(text, code.co_firstlineno), text)
+    )
+    trees = (_tree_in(text, code) for text in texts)
     return next(filter(None, trees), None)
+
+
+def _excerpt(text: str, line: int) -> str:
+    """What look like the imports and the statement around a line, as a long file is slow to parse.
+
+    The lines keep their numbers. A wrong guess does not parse, or gives other bytecode.
+    """
+    lines = text.split("\n")
+    starts = [at for at, each in enumerate(lines) if each[:1] not in " \t#)]}"]
+    start = max((at for at in starts if at < line), default=0)
+    heads = [at for at in starts if at >= start and not lines[at].startswith("@")]
+    stop = heads[1] if heads[1:] else len(lines)
+    before = [each if _IMPORT.fullmatch(each) else "" for each in lines[:start]]
+    return "\n".join([*before, *lines[start:stop], ""])
 
 
 @functools.lru_cache(maxsize=16)
