@@ -323,3 +323,15 @@ def test_a_loop_whose_every_trip_raises():
 
     for n in (0, 2):
         assert_matches(failing, np.ones(2), n)
+
+
+def test_a_recurrence_in_an_array_that_each_trip_makes():
+    def powers(a, half):
+        while half >= 1:
+            table = np.ones(half, np.int64)
+            for i in range(1, half):
+                table[i] = table[i - 1] * 3 % 7
+            a[:half] *= table
+            half >>= 1
+
+    assert_matches(powers, np.arange(8), 8)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from stepwell import Effect, Op, Region, Value
+from stepwell import Effect, Op, Region, Value, active
 from stepwell.structure import check, if_
 from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
@@ -16,7 +16,7 @@ from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
-from stepwell_buffer.axioms import map_, memory_of, position, read, view, write
+from stepwell_buffer.axioms import alloc, map_, memory_of, position, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
 from stepwell_buffer.shaped import extents_of
 
@@ -39,8 +39,13 @@ class Access(NamedTuple):
     @property
     def is_in_bounds(self) -> bool:
         """Whether ranges prove it, so that the access is harmless wherever its operands exist."""
-        pairs = zip(self.coordinates, extents_of(self.buffer), strict=True)
-        return all(at_most(0, at) and less(at, extent) for at, extent in pairs)
+        extents = self.buffer.type.shape
+        if self.buffer in active().homes:
+            extents = extents_of(self.buffer)
+        elif made := self.buffer.made_by(alloc):  # a rewrite has replaced it, and cannot ask it
+            extents = made.operands
+        pairs = zip(self.coordinates, extents, strict=True)
+        return all(n is not None and at_most(0, at) and less(at, n) for at, n in pairs)
 
 
 def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
