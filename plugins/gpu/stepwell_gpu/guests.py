@@ -73,7 +73,10 @@ class Guests:
     """The device arrays of one call. `has_gaps` says that an ndarray of the call is not dense."""
 
     def __init__(self, arguments: Any, open_device: Callable[[int | None], Device]) -> None:
-        leaves = list(_leaves(arguments))
+        try:
+            leaves = list(_leaves(arguments))
+        except RecursionError:  # the frontend says what is wrong
+            leaves = []
         self.has_gaps = False
         self.note_gaps(leaves)
         self._arrays = {id(x): x for x in leaves if dlpack.ordinal_of(x) is not None}

@@ -10,13 +10,14 @@ from stepwell.builder import Yields
 from stepwell.structure import CARRIES, branch, check
 from stepwell_affine.axioms import to_int
 from stepwell_affine.loops import for_
+from stepwell_affine.ranges import form
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
 from stepwell_buffer.axioms import for_each, map_, write
 from stepwell_buffer.shaped import extents_of
 from stepwell_gpu import grids, threads
 from stepwell_gpu.axioms import WARP
-from stepwell_gpu.nests import Nest, grid_of, number_of, one_trip, points_of
+from stepwell_gpu.nests import Nest, coordinates_of, grid_of, number_of, one_trip, points_of
 from stepwell_gpu.results import in_one_point
 from stepwell_gpu.scans import OPERATIONS, Scan
 from stepwell_schedule.kernel import Access
@@ -38,11 +39,25 @@ def as_kernels(loop: Op, may_fail: bool) -> Callable[[], Yields] | None:
     return _independent(nest) or (None if errors else _scatter(nest))
 
 
-def _each_trip(nest: Nest, levels: Sequence[Op], rules: Callable[..., list[Rule]]) -> None:
-    def body(*point: Value) -> None:
+def _each_trip(
+    nest: Nest,
+    levels: Sequence[Op],
+    rules: Callable[..., list[Rule]],
+    in_memory_order: bool = False,
+) -> None:
+    """Threads that are neighbours should write neighbours, unless the order of failures matters."""
+    loops = [loop for level in levels for loop in coordinates_of(level)]
+    order = loops
+    if in_memory_order and not nest.op.effects & Effect.FAIL:
+        place = [form(at).atoms for at in nest.written[0][0].coordinates]
+        order = sorted(loops, key=lambda loop: [loop in atoms for atoms in reversed(place)])
+
+    def body(*given: Value) -> None:
+        point = [given[order.index(loop)] for loop in loops]
         Rewriter([one_trip(levels, point), *rules(*point)]).visit(nest.op)
 
-    for_each(grid_of(levels).extents, body)
+    extents = grid_of(levels).extents
+    for_each([extents[loops.index(loop)] for loop in order], body)
 
 
 def _independent(nest: Nest) -> Callable[[], Yields] | None:
@@ -59,7 +74,7 @@ def _independent(nest: Nest) -> Callable[[], Yields] | None:
         return None  # a launch for each trip gives those reductions their threads
     has_threads = points_of(free) > WARP or any(level.axiom is map_ for level in free)
     if has_threads or (ordered and all(Scan.of(op) for op in ordered)):
-        return partial(_each_trip, nest, free, lambda *point: [])
+        return partial(_each_trip, nest, free, lambda *point: [], in_memory_order=True)
     return None
 
 

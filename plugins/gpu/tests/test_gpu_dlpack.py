@@ -154,6 +154,13 @@ def test_writes_before_an_error_stay_and_the_arguments_are_let_go():
     assert owner() is None
 
 
+def test_a_list_that_holds_itself_is_refused_as_on_the_cpu():
+    endless = [on_device(np.ones(3))]
+    endless.append(endless)
+    with pytest.raises(stepwell.CompileError, match="contains itself"):
+        jit(lambda x: x[0] + 1)(endless)
+
+
 def test_arrays_on_two_gpus_are_refused():
     x = np.ones(3)
     with pytest.raises(ValueError, match="different GPUs"):

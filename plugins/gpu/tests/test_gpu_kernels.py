@@ -195,6 +195,12 @@ def test_a_loop_whose_order_matters_keeps_it(body):
     assert "host" in check(f"{body}\nreturn a", data(300), data(9, seed=1))
 
 
+def test_loops_down_columns_become_threads_along_rows():
+    body = "for j in range(50):\n    for i in range(40):\n        a[i, j] += i - j\nreturn a"
+    assert check(body, data((40, 50))) == {"gpu.map"}
+    assert "st.global.v2" in code(body, data((40, 50)))
+
+
 def by_hand(**decisions):
     def main(x):
         sums = allocate(I64, [37])
