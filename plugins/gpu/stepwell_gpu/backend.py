@@ -16,9 +16,11 @@ from stepwell.errors import DisabledPluginError
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.device import Device
-from stepwell_gpu.guests import Guests
+from stepwell_gpu.dlpack import ordinal_of
 from stepwell_gpu.runtime import CALLBACKS, Kernels, calling
 from stepwell_gpu.splitting import device_half, halves
+from stepwell_gpu.stand_ins import call_on_stand_ins, leaves_of
+from stepwell_gpu.twins import Twins
 from stepwell_llvm.backend import LlvmBackend
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ _OWN = {
     *(threads.barrier, threads.shuffle, threads.atomic),
 }
 _MISFIT = object()
-_GUESTS: ContextVar[Guests | None] = ContextVar("stepwell device arrays", default=None)
+_TWINS: ContextVar[Twins | None] = ContextVar("stepwell device arrays", default=None)
 
 
 def _serving(convention: Convention) -> Convention:
@@ -64,25 +66,39 @@ class _DeviceBackend(Backend):
         return ptx(kernels, self.host.rules)
 
     def adapt(self, call: Entry) -> Entry:
-        def with_stand_ins(*args: Any, **kwargs: Any) -> Any:
-            guests = Guests((args, kwargs), self.device)
-            args, kwargs = guests.for_host((args, kwargs))
-            token = _GUESTS.set(guests)
+        def with_device_arrays(*args: Any, **kwargs: Any) -> Any:
             try:
-                return guests.for_caller(call(*args, **kwargs))
+                leaves = list(leaves_of((args, kwargs)))
+            except RecursionError:  # the frontend says what is wrong
+                leaves = []
+            ordinals = {id(leaf): ordinal_of(leaf) for leaf in leaves}
+            arrays = {id(leaf): leaf for leaf in leaves if ordinals[id(leaf)] is not None}
+            first, *others = {ordinals[key] for key in arrays} or {None}
+            if others:
+                raise ValueError(f"the arrays are on different GPUs: {first} and {others[0]}")
+            twins = Twins(partial(self.device, first), keeps_results=bool(arrays))
+            twins.note_gaps(leaves)
+            token = _TWINS.set(twins)
+            try:
+                if not arrays:
+                    return call(*args, **kwargs)
+                result = call_on_stand_ins(call, (args, kwargs), [*arrays.values()], twins)
+                twins.fill_survivors()
+                return result
             finally:
-                _GUESTS.reset(token)
+                _TWINS.reset(token)
 
-        return with_stand_ins
+        return with_device_arrays
 
     def _link(self, host: Linker, kernels: Kernels, fallback: Entry) -> Entry:
         native = host(lambda *args, **kwargs: _MISFIT)
 
         def entry(*args: Any, **kwargs: Any) -> Any:
-            guests = _GUESTS.get() or Guests((), self.device)
-            guests.note_gaps(args)  # of captured arrays too
-            with calling(kernels, guests):
+            twins = _TWINS.get() or Twins(self.device)
+            twins.note_gaps(args)  # of captured arrays too
+            with calling(kernels, twins):
                 result = native(*args, **kwargs)
+            twins.claim(leaves_of(result))
             return fallback(*args, **kwargs) if result is _MISFIT else result
 
         return entry

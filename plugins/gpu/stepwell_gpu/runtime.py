@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from stepwell_gpu.device import MOST_GROUPS, Device, DeviceError, host_bytes
-from stepwell_gpu.guests import Guests
+from stepwell_gpu.twins import Twins
 
 _CALL: ContextVar[Call] = ContextVar("stepwell call on a device")
 
@@ -34,8 +34,8 @@ class Kernels:
 class Call:
     """Each public method serves the op of its name. Stream 0 stands for the call's own."""
 
-    def __init__(self, kernels: Kernels, guests: Guests, ending: ExitStack) -> None:
-        self.device, self.kernels, self.guests, self.ending = guests.device, kernels, guests, ending
+    def __init__(self, kernels: Kernels, twins: Twins, ending: ExitStack) -> None:
+        self.device, self.kernels, self.twins, self.ending = twins.device, kernels, twins, ending
         self.held: set[int] = set()
         self.given_away: set[int] = set()
         self.streams: list[int] = []
@@ -93,12 +93,12 @@ class Call:
         self._transfer(self.device.download, target, source, size, stream=stream)
 
     def copy_result(self, target: int, source: int, size: int, stream: int) -> None:
-        if not (self.guests.wants_device_results and size and source in self.held):
+        if not (self.twins.keeps_results and size and source in self.held):
             self.copy_to_host(target, source, size, stream)
             return
         self.held.remove(source)
         self.given_away.add(source)
-        self.guests.adopt(target, source, size)
+        self.twins.adopt(target, source, size)
 
     def alloc_copy(self, source: int, size: int, stream: int) -> int:
         address = self.alloc(size, 1, stream)
@@ -106,11 +106,11 @@ class Call:
         return address
 
     def mirror(self, source: int, size: int, written: int) -> int:
-        if size and (address := self.guests.device_address(source)):
+        if size and (address := self.twins.device_address(source)):
             return address
         address = self.alloc_copy(source, size, 0)
         if written and size:
-            before = host_bytes(source, size).copy() if self.guests.has_gaps else None
+            before = host_bytes(source, size).copy() if self.twins.has_gaps else None
             self.ending.callback(self._write_back, source, address, size, before)
         return address
 
@@ -126,7 +126,7 @@ class Call:
 
     def use_on_host(self, argument: int, size: int) -> None:
         """Host code is about to use an argument as it is."""
-        if size and (address := self.guests.device_address(argument)):
+        if size and (address := self.twins.device_address(argument)):
             self.copy_to_host(argument, address, size, 0)
             before = host_bytes(argument, size).copy()
             self.ending.callback(self._upload_if_changed, address, argument, before)
@@ -145,9 +145,9 @@ class Call:
 
 
 @contextmanager
-def calling(kernels: Kernels, guests: Guests) -> Iterator[None]:
-    with guests.device.current(), ExitStack() as ending:
-        ending.callback(_CALL.reset, _CALL.set(Call(kernels, guests, ending)))
+def calling(kernels: Kernels, twins: Twins) -> Iterator[None]:
+    with twins.device.current(), ExitStack() as ending:
+        ending.callback(_CALL.reset, _CALL.set(Call(kernels, twins, ending)))
         yield
 
 

@@ -21,7 +21,8 @@ import numpy as np
 from stepwell import Compiler, Settings
 from stepwell_gpu.device import Device
 from stepwell_gpu.dlpack import DeviceArray
-from stepwell_gpu.guests import Guests, uploaded
+from stepwell_gpu.stand_ins import stand_ins
+from stepwell_gpu.twins import Twins, uploaded
 
 BACKEND = os.environ.get("STEPWELL_TEST_GPU", "cuda-sim")
 """What the plugin's tests run on: "cuda-sim", or "cuda" for hardware."""
@@ -43,8 +44,9 @@ def to_device(array: np.ndarray[Any, Any]) -> DeviceArray:
 
 def to_host(array: Any) -> np.ndarray[Any, Any]:
     """A copy of any library's device array."""
-    guests = Guests(array, device)
-    return guests.fetched(guests.for_host(array)).copy("K")
+    (stand_in,) = stand_ins([array], twins := Twins(device))
+    twins.fill_survivors()
+    return stand_in
 
 
 @dataclass

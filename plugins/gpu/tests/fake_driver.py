@@ -24,9 +24,10 @@ from stepwell_gpu import ptx
 from stepwell_gpu.sim.device import SimulatedDevice
 
 SHIM = """
+#include <string.h>
 void *(*resolve)(const char *);
 int cuGetProcAddress_v2(const char *name, void **found, int version, long flags, int *how) {
-  *found = resolve(name);
+  *found = strcmp(name, "cuGetProcAddress") ? resolve(name) : (void *)cuGetProcAddress_v2;
   return 0;
 }
 """

@@ -10,8 +10,8 @@ import pytest
 
 import stepwell
 from stepwell_gpu import dlpack
-from stepwell_gpu.guests import uploaded
 from stepwell_gpu.testing import BACKEND, device, to_host, watching
+from stepwell_gpu.twins import uploaded
 from stepwell_numpy.testing import copy_arguments
 
 
@@ -129,6 +129,34 @@ def test_host_and_device_arrays_mix_in_nests():
     w, b = np.arange(12.0).reshape(4, 3).T, np.arange(4.0)
     found = jit(layer)(np.ones((2, 3)), {"w": on_device(w.T, w), "b": [on_device(b)]})
     np.testing.assert_array_equal(found.numpy(), layer(np.ones((2, 3)), {"w": w, "b": [b]}))
+
+
+def test_lists_and_dicts_that_the_function_changes_get_device_arrays():
+    def step(state, history):
+        state["x"] = state["x"] * 2
+        history.append(state["x"] + state["host"])
+        return state
+
+    first, host = on_device(np.arange(50.0)), np.ones(50)
+    state, history = {"x": first, "host": host}, [first]
+    jit(step)(state, history)
+    assert list(state["x"].numpy()) == list(range(0, 100, 2)) and state["host"] is host
+    assert history[0] is first and list(history[1].numpy()) == list(range(1, 101, 2))
+
+
+def test_an_array_that_is_kept_in_an_attribute_has_its_elements_on_the_host():
+    class Layer:
+        given = made = None
+
+    def forward(layer, x):
+        layer.given, layer.made = x[1:], x * 2
+        return layer.made
+
+    compiled, layer = jit(forward), Layer()
+    for x in (np.arange(50.0), np.arange(50.0) + 7):
+        found = compiled(layer, on_device(x))
+        assert list(layer.given) == list(x[1:])
+        assert list(layer.made) == list(found.numpy()) == list(2 * x)
 
 
 def test_an_array_that_cannot_say_that_it_is_writeable_is_not_written():
