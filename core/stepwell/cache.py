@@ -54,11 +54,8 @@ class DiskCache(NamedTuple):
         size = os.environ.get("STEPWELL_CACHE_SIZE") or str(DEFAULT_MIB)
         if not re.fullmatch("[0-9]{1,9}", size):
             raise ConfigError(f"STEPWELL_CACHE_SIZE must be a whole number of MiB, not {size!r}")
-        if not (folder := os.environ.get("STEPWELL_CACHE_DIR")):
-            import platformdirs  # here, as it is slow to import
-
-            folder = platformdirs.user_cache_dir("stepwell", appauthor=False)
-        return DiskCache(Path(os.path.expanduser(folder)), int(size) * MIB)
+        folder = os.path.expanduser(os.environ.get("STEPWELL_CACHE_DIR", ""))
+        return DiskCache(Path(folder or _usual_folder()), int(size) * MIB)
 
     def read(self, key: str) -> bytes | None:
         try:
@@ -118,6 +115,16 @@ class DiskCache(NamedTuple):
     def clear(self) -> None:
         for path in (*(Path(each.path) for each in self.files()), self.folder / _LEDGER):
             path.unlink(missing_ok=True)
+
+
+def _usual_folder() -> str:
+    """For a user with no home, a place where nothing can be stored."""
+    import platformdirs  # here, as the environment may make it needless
+
+    with contextlib.suppress(RuntimeError, KeyError):
+        if os.path.isabs(folder := platformdirs.user_cache_dir("stepwell", appauthor=False)):
+            return folder
+    return os.devnull
 
 
 def _open_plainly(path: str, flags: int) -> int:

@@ -157,9 +157,19 @@ class Compiler:
 
     def load(self, module: Module, convention: Convention) -> Linker:
         with COMPILING:
-            if self.settings.cache and isinstance(self.backend, CachingBackend):
-                return self._load_through_cache(self.backend, module, convention)
-            return self.backend.load(self.lower_for_backend(module), convention)
+            backend, may_cache = self.backend, self.settings.cache and self._is_registered(module)
+            if may_cache and isinstance(backend, CachingBackend):
+                return self._load_through_cache(backend, module, convention)
+            return backend.load(self.lower_for_backend(module), convention)
+
+    def _is_registered(self, module: Module) -> bool:
+        """Whether every op, phase and hook is a plugin's. The key covers no other code."""
+        known = self.registry
+        return (
+            all(known.axioms.get(axiom.name) is axiom for axiom in module.axioms)
+            and all(known.phases.get(phase.name) is phase for phase in self.pipeline)
+            and len(known.manager.list_name_plugin()) == len(known.plugins)
+        )
 
     def _load_through_cache(
         self, backend: CachingBackend, module: Module, convention: Convention

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import reprlib
 import tomllib
 from collections.abc import Callable, Mapping
@@ -11,6 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from stepwell.errors import ConfigError, suggest
+
+MAX_FILE_BYTES = 4 << 20
+MAX_KEY_PARTS = 256  # tomllib takes time and memory by their square
+
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS}}}"""
+)
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,11 @@ def load_settings(folder: Path, **arguments: Any) -> Settings:
 
 def _read_table(file: Path) -> Mapping[str, Any]:
     try:
-        tool = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+        if _LONG_KEY.search(text := file.read_text(encoding="utf-8-sig")):
+            raise ValueError(f"a key has more than {MAX_KEY_PARTS} parts")
+        tool = tomllib.loads(text).get("tool", {})
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{file}: {error}") from None
     table = tool.get("stepwell", {}) if isinstance(tool, dict) else {}

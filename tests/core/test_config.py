@@ -127,3 +127,19 @@ def test_disabling_a_plugin_removes_its_phases_and_axioms():
 def test_a_backend_whose_plugin_is_disabled():
     with pytest.raises(ConfigError, match="needs the llvm plugin, which is disabled"):
         Compiler(Settings(disable=("llvm",)))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a." * 50_000 + "b = 1", "more than 256 parts"),
+        ("#" * (5 << 20), "larger than 4 MiB"),
+        ("a = " + "[" * 50_000, "recursion"),
+        ("[tool.stepwell]\nbackend = 0x" + "f" * 5000, "found a huge number"),
+    ],
+    ids=["key", "file", "nesting", "number"],
+)
+def test_a_file_past_the_limits_is_refused(tmp_path, text, cause):
+    (tmp_path / "pyproject.toml").write_text(text)
+    with pytest.raises(ConfigError, match=cause):
+        load_settings(tmp_path)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell import Compiler, hookimpl, registry
+from stepwell import Compiler, Phase, registry
 from stepwell.cache import RECENT, DiskCache
 from stepwell_numpy.testing import assert_matches
 
@@ -115,6 +115,10 @@ def stepwell_rules(phase):
     return [distort] if phase == "arith.expand_math" else []
 
 @hookimpl
+def stepwell_after_phase(phase):
+    open("observed", "w").close()
+
+@hookimpl
 def stepwell_cache_key():
     return [os.environ.get("TOY", "")]
 """
@@ -123,6 +127,7 @@ def stepwell_cache_key():
 def test_a_changed_plugin_never_gives_stale_code(monkeypatch):
     def factor(prelude=""):
         total, hits, _ = said(start(prelude)).split()
+        Path("observed").unlink()  # which the plugin's hook makes, even if the cache is warm
         return float(total) / 2**21, int(hits)
 
     Path("toy-1.dist-info").mkdir()
@@ -196,29 +201,23 @@ def test_cached_code_is_bound_to_the_objects_of_the_new_function():
             f(X, at=-1)
 
 
-def test_a_warm_cache_hides_nothing_from_those_who_watch(monkeypatch):
+def test_a_warm_cache_hides_nothing_from_those_who_watch():
     hits(double, X)
     with stepwell.debug(print_after="tensor.fuse", file=(report := io.StringIO())):
         assert hits(double, X) == 1
     assert "// after tensor.fuse" in report.getvalue()
     assert "test_cache.py" in str(stepwell.jit(double).explain(X))
-    seen, manager = [], Compiler().registry.manager
-    observer = SimpleNamespace(stepwell_after_phase=hookimpl(lambda phase: seen.append(phase.name)))
-    manager.register(observer, "observer")
-    try:
-        hits(double, X)
-    finally:
-        manager.unregister(observer)
-    assert "tensor.fuse" in seen
 
 
-def test_a_plugin_with_no_files_turns_the_cache_off():
-    usual = registry.discover()
+def test_code_that_is_in_no_plugin_s_files_turns_the_cache_off():
+    def add_a_plugin(compiler):
+        plugins = {**compiler.registry.plugins, "toy": SimpleNamespace()}
+        compiler.registry = compiler.backend.registry = registry.Registry(plugins)
 
-    def extend(compiler):
-        compiler.backend.registry = registry.Registry({**usual.plugins, "toy": SimpleNamespace()})
+    def add_a_phase(compiler):
+        compiler.pipeline.insert(0, Phase("mine", ""))
 
-    assert [hits(double, X, change=extend) for _ in range(2)] == [0, 0]
+    assert [hits(double, X, change=each) for each in [add_a_plugin, add_a_phase] * 2] == [0] * 4
 
 
 def test_each_way_to_turn_it_off(monkeypatch):
