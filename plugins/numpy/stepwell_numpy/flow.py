@@ -168,7 +168,8 @@ class Flow:
         self._block(self.body, frozenset(), _Jumps())
 
     def _block(self, block: Sequence[ast.stmt], live: Names, jumps: _Jumps) -> Names:
-        for statement in reversed(block):
+        for written in reversed(block):
+            statement = as_ifs(written) if isinstance(written, ast.Match) else written
             self.needed_after[statement] = live.union(self.captured, *jumps)
             live = self._statement(statement, live, jumps)
         return live
@@ -186,8 +187,6 @@ class Flow:
                     self._block(handler.body, live, jumps)
                 self.needed_around[node] = after | self.needed_after[node]
                 return caught | self._block(body, after, _Jumps(jumps[0] | caught, jumps[1]))
-            case ast.Match():
-                return self._statement(as_ifs(node), live, jumps)
             case ast.With(items, body):
                 return _used(*items) | self._block(body, live, jumps)
             case ast.For() | ast.While():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
@@ -24,6 +25,7 @@ _AXES = ("axis", "axes")
 _NOT_ARRAYS = (*_AXES, "size", "shape", "s", "range")
 _FAILED = object()
 _STYLES = ("plain", "uniform", "lifelike")
+_MOST_ELEMENTS = 1 << 22
 _LARGEST_EXTENT = 8
 
 
@@ -142,6 +144,8 @@ class _Maker:
         shape = [1 if n.constant == 1 and not self.is_uniform else 2 for n in array.extents]
         if self.is_lifelike:
             shape = [_small(extent) for extent in array.extents]
+        if math.prod(shape) > _MOST_ELEMENTS:  # it has very many axes
+            shape = [1 if at < len(shape) - 16 else min(n, 2) for at, n in enumerate(shape)]
         values = _plain_values(shape) if sample is None else np.asarray(sample)
         order = memory.memory_order([array])
         stored = values if values.ndim and sample is not None else np.broadcast_to(values, shape)

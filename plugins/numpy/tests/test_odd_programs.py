@@ -1,0 +1,23 @@
+"""Programs that are rare, and once made the frontend fail."""
+
+import numpy as np
+import pytest
+
+from stepwell_numpy.testing import assert_matches
+
+
+@pytest.mark.parametrize("mode", [0, 1, 2])
+def test_a_match_that_falls_through(mode):
+    def function(x, mode):
+        match mode:
+            case 0:
+                x = x + 1
+            case 1:
+                x = x * 3
+        return x
+
+    assert_matches(function, np.ones(2), mode)
+
+
+def test_a_callee_that_cannot_be_hashed():
+    assert_matches(lambda x: ({}, 1)(x), np.ones(2))
