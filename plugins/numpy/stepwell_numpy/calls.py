@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 import math
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -73,6 +75,8 @@ _PURE = (
     np.issubdtype,
     np.errstate,
     np.can_cast,
+    np.isdtype,
+    hex,
 )
 _KEEPS_CHOICES = (
     range,
@@ -88,6 +92,10 @@ _KEEPS_CHOICES = (
     setattr,
     heapq.heappush,
 )
+_CLASS_METHODS: dict[Any, Any] = {
+    (itertools.chain, "from_iterable"): itertools.chain.from_iterable,
+    (dict, "fromkeys"): dict.fromkeys,
+}
 _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
     "accumulate": scans.accumulate,
     "at": scatters.apply_at,
@@ -120,6 +128,7 @@ class Calls:
         run_function: Callable[..., Any],
     ) -> None:
         self.functions, self.captures, self.run_function = functions, captures, run_function
+        self.depth = 0  # of the calls that are being traced
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Choice):
@@ -127,6 +136,10 @@ class Calls:
                 return objects.bound(_call_method, owner, name)
             return on_each_option(lambda option: self.attribute(option, name), owner)
         kind = python_type(owner)
+        if name == "__getitem__" and (isinstance(owner, Array) or kind in (list, tuple, dict)):
+            return objects.bound(operator.getitem, owner)
+        if isinstance(owner, type) and (method := _CLASS_METHODS.get((owner, name))):
+            return method
         if isinstance(owner, Array | Scalar) or (
             isinstance(owner, np.generic) and is_number(owner)
         ):
@@ -195,7 +208,8 @@ class Calls:
                 given = (self.captures.read(callee, name) for name in ("pyfunc", "otypes"))
                 return self.call(prelude.vectorized, (*given, *args), kwargs)
             case functools._lru_cache_wrapper():
-                refuse("a function with a cache is not supported", "call its `__wrapped__`")
+                cached = fallbacks.left_to_numpy(callee)  # it is taken to have no effects
+                return over_options(partial(call_if_taken, _name_of(callee), cached), args, kwargs)
             case Jitted():
                 return self.call(callee.__wrapped__, args, kwargs)
             case MethodType() if isinstance(
@@ -238,7 +252,8 @@ class Calls:
 
 
 def _call_listed(name: str, callee: Any, build: Any, args: Any, kwargs: Any) -> Any:
-    home = str(getattr(callee, "__module__", "")).lstrip("_")
+    owner = callee.__self__ if callee in _CLASS_METHODS.values() else callee
+    home = str(getattr(owner, "__module__", "")).lstrip("_")
     if callee in _KEEPS_CHOICES or home.startswith("stepwell_numpy"):
         return call_if_taken(name, build, args, kwargs)
     if home in sys.stdlib_module_names or callee is np.fromiter:

@@ -166,6 +166,12 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     return result if result.ndim else with_unit_axes(result, [0])
 
 
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Array:
+    result = asarray(a, dtype, "F")
+    return result if result.ndim else with_unit_axes(result, [0])
+
+
 @implements(np.copy)
 def copy(a: Any, order: Any = "K") -> Array:
     return array(a, order=order)

@@ -16,7 +16,7 @@ from stepwell_numpy.library_calls import Row, shape_of
 from stepwell_numpy.operands import axis_of, common_extents, is_listed
 from stepwell_numpy.scalars import as_index, is_integer
 from stepwell_numpy.trace import refuse
-from stepwell_numpy.values import Array, Stream, is_random, python_type
+from stepwell_numpy.values import Array, Compound, Stream, is_random, python_type
 
 _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel hypergeometric
     integers laplace logistic lognormal logseries negative_binomial noncentral_chisquare
@@ -126,6 +126,7 @@ def _at_address(method: Any, address: int, /, *args: Any, **kwargs: Any) -> Any:
 
 def default_rng(seed: Any = None) -> Any:
     """A generator that the function makes is an array that holds its state."""
+    seed = seed.parts[0] if isinstance(seed, _Seed) else seed
     if isinstance(seed, Stream) or is_random(seed, "Generator"):
         return seed
     if not (seed is None or is_integer(seed) or is_listed(seed) or isinstance(seed, Array)):
@@ -133,6 +134,10 @@ def default_rng(seed: Any = None) -> Any:
     row = Row(lambda seed: _state_of(_spare(np.random.Generator)).shape)
     seeded = row.of(lambda seed: _state_of(np.random.default_rng(seed)), "numpy.random.default_rng")
     return Stream(seeded(seed), np.random.Generator)
+
+
+class _Seed(Compound):
+    """A `SeedSequence`, which seeds as its one part does."""
 
 
 def _bits(seed: Any = None) -> Any:
@@ -191,6 +196,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "default_rng": default_rng,
     "seed": reseed,
     "RandomState": random_state,
+    "SeedSequence": lambda entropy: _Seed(None, (entropy,)),
     "PCG64": _bits,
     "Generator": _generator,
 }

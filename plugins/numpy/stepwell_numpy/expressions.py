@@ -51,6 +51,7 @@ from stepwell_numpy.values import (
     is_constant,
     is_growing,
     is_random,
+    parts_of,
     python_type,
 )
 
@@ -99,7 +100,7 @@ class Closure(Symbolic):
 
 
 def is_prelude(function: FunctionType) -> bool:
-    return function.__module__ in (prelude.__name__, Dict.__module__)
+    return str(function.__module__).startswith(prelude.__name__)
 
 
 class Expressions:
@@ -208,8 +209,24 @@ class Expressions:
         name = self.mangled(node.attr)
         if isinstance(owner, Array) and name in ("real", "imag"):
             operators.set_item(self.calls.attribute(owner, name), ..., value)
+        elif isinstance(owner, Array) and name == "shape" and self._alone_holds(node.value, owner):
+            reshaped = self.calls.call(np.reshape, [owner, value], {})
+            if reshaped.base is not owner.base:
+                refuse("this array may have to be copied to take that shape", "use reshape")
+            self.assign(node.value, reshaped)
         else:
             on_each_option(lambda option: set_attribute(option, name, value), owner)
+
+    def _alone_holds(self, node: ast.expr, array: Array) -> bool:
+        """Whether the variable is the only name of a new array."""
+
+        def count(value: Any) -> int:
+            return int(value is array) + sum(map(count, parts_of(value)))
+
+        is_new = not (array.base.origins or array.base.links)
+        is_own = isinstance(node, ast.Name) and node.id in self.local
+        is_outermost = active().scope is self.home and self.calls.depth == 1
+        return is_new and is_own and is_outermost and count([self.variables, self.cells]) == 1
 
     def define(self, node: FunctionNode) -> Closure:
         named = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)

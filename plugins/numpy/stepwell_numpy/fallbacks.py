@@ -5,6 +5,7 @@ That is the functions below, and any call of a compiled function that the compil
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -19,10 +20,17 @@ from stepwell_numpy.trace import NeedsConstant, Untracked
 _BY_MODULE = {
     np: """array_equiv choose cumulative_prod cumulative_sum fix
         histogram2d histogram_bin_edges iscomplex isneginf isposinf isreal matvec packbits polyadd
-        polyder polyint polysub resize sort_complex unpackbits vecmat""",
+        polyder polyint polysub
+        polymul histogramdd broadcast_shapes resize sort_complex unpackbits vecmat""",
     np.linalg: "cross matmul matrix_norm multi_dot outer tensordot trace vector_norm",
 }
-_SAMPLES: dict[Any, dict[str, Any]] = {np.histogram2d: {"bins": 2}, np.choose: {"a": 0}}
+_SAMPLES: dict[Any, dict[str, Any]] = {
+    np.histogram2d: {"bins": 2},
+    np.histogramdd: {"bins": 2},
+    np.choose: {"a": 0},
+}
+CMATH = """acos acosh asin asinh atan atanh cos cosh isclose isfinite isinf isnan log10 polar rect
+    sin sinh tan tanh"""
 _POLYNOMIAL = ("val", "val2d", "fit", "gauss", "der", "int", "vander")
 _MAY_GIVE_VIEWS = ("ravel", "reshape", "asarray", "asanyarray", "astype", "array")
 METHODS = ("choose", "compress")
@@ -35,6 +43,10 @@ def left_to_numpy(function: Any, name: str = "") -> Callable[..., Any]:
 for _module, _names in _BY_MODULE.items():
     for _name in _names.split():
         implements(getattr(_module, _name))(left_to_numpy(getattr(_module, _name)))
+
+
+for _name in CMATH.split():
+    implements(getattr(cmath, _name))(Row(samples={"z": 0.5}).of(getattr(cmath, _name)))
 
 
 def method_left_to_numpy(name: str) -> Callable[..., Any]:

@@ -27,15 +27,14 @@ class Tracer:
     def __init__(self, table: Mapping[Any, Callable[..., Any]], captures: Captures) -> None:
         self.captures = captures
         self.calls = Calls(table, captures, self.run)
-        self.depth = 0
         self.result_location: Location | None = None  # the function's `return`, if it has just one
 
     def run(self, function: FunctionType | Closure, args: Sequence[Any], kwargs: Any) -> Any:
         builder = active()
         caller = builder.location
-        if self.depth >= MAX_CALL_DEPTH:
+        if self.calls.depth >= MAX_CALL_DEPTH:
             refuse(f"calls nest more than {MAX_CALL_DEPTH} deep", "write the recursion as a loop")
-        self.depth += 1
+        self.calls.depth += 1
         try:
             return self._run(function, args, kwargs)
         except CompileError as error:
@@ -43,7 +42,7 @@ class Tracer:
             error.callers += [caller] if caller and is_new else []
             raise
         finally:
-            self.depth -= 1
+            self.calls.depth -= 1
             builder.location = caller
 
     def _run(self, function: FunctionType | Closure, args: Sequence[Any], kwargs: Any) -> Any:
@@ -73,7 +72,7 @@ class Tracer:
         arguments = _bind(node.args, args, kwargs, own_defaults)
         frame = Frame(self.calls, function, flow_of(node), None)
         result = frame.run(arguments)
-        if self.depth == 1 and len(frame.returns) == 1:
+        if self.calls.depth == 1 and len(frame.returns) == 1:
             self.result_location = frame.returns.pop()
         return result
 

@@ -320,7 +320,6 @@ def enumerated(iterable: Any, start: Any = 0) -> Items:
     return Items(enumerate, index(0), count, pair, [items, start], items.is_listed)
 
 
-@implements(zip)
 def zipped(*iterables: Any, strict: Any = False) -> Items:
     sources = [items_of(iterable) for iterable in iterables]
     if not sources:

@@ -183,13 +183,16 @@ def invalidate_links(base: Base) -> None:
     The caller's memory is written in place, so there it must not have been read before either.
     """
     for other, since in base.links.items():
-        is_in_use = base.origins & other.origins and other.last_read > since
+        was_read = other.last_read > since and not other.is_detached
+        is_in_use = base.origins & other.origins and was_read
         if is_in_use or (other.origins and base.is_copy):
             cause = (
                 "this array may be an argument that is also used by another name, depending on a "
                 "branch or a loop, and a write to it cannot be tracked"
             )
-            raise Untracked(cause, active().location, _UNTRACKED)
+            error = Untracked(cause, active().location, _UNTRACKED)
+            error.wants_copies = bool(is_in_use)
+            raise error
     if base.links:
         current().stale |= {*base.links}
 

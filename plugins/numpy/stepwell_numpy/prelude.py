@@ -28,6 +28,17 @@ def enumerate_each(items, start):
         start += 1
 
 
+def zip_each(before, items, after):
+    """Beside one generator, whose other partners are lists."""
+    lengths = [len(each) for each in (*before, *after)]
+    if 0 in lengths:
+        return
+    for at, item in enumerate(items):
+        yield (*[each[at] for each in before], item, *[each[at] for each in after])
+        if at + 1 in lengths:
+            return
+
+
 def extreme(beats, items, key, default):
     best = best_key = NOTHING
     for item in items:
@@ -55,53 +66,6 @@ def reduce(function, items, total=NOTHING, /):
     if total is NOTHING:
         raise TypeError("reduce() of empty iterable with no initial value")
     return total
-
-
-def accumulate(iterable, func=None, *, initial=None):
-    total = NOTHING
-    if initial is not None:
-        total = initial
-        yield total
-    for item in iterable:
-        total = item if total is NOTHING else (func or operator.add)(total, item)
-        yield total
-
-
-def product(pools):
-    if len(pools) == 0:
-        yield ()
-    else:
-        for item in pools[0]:
-            for rest in product(pools[1:]):
-                yield (item, *rest)
-
-
-def combinations(pool, r, start=0):
-    if r == 0:
-        yield ()
-    else:
-        for i in range(start, len(pool)):
-            for rest in combinations(pool, r - 1, i + 1):
-                yield (pool[i], *rest)
-
-
-def chain(*iterables):
-    for items in iterables:
-        yield from items
-
-
-def count(start=0, step=1):
-    while True:
-        yield start
-        start += step
-
-
-def pairwise(iterable, /):
-    previous = NOTHING
-    for item in iterable:
-        if previous is not NOTHING:
-            yield previous, item
-        previous = item
 
 
 def contains(items, wanted):
@@ -141,12 +105,20 @@ def in_order(order_of, iterable, key, reverse):
     return [items[at] for at in order_of(keys, reverse)]
 
 
-def bisect_left(a, x, /):
+def bisect_left(a, x):
     return _bisect(a, lambda item: item < x)
 
 
-def bisect_right(a, x, /):
+def bisect_right(a, x):
     return _bisect(a, lambda item: not x < item)
+
+
+def insort_left(a, x):
+    a.insert(bisect_left(a, x), x)
+
+
+def insort_right(a, x):
+    a.insert(bisect_right(a, x), x)
 
 
 def _bisect(items, is_before):
@@ -174,6 +146,18 @@ def heapreplace(heap, item, /):
     least = heap[0]
     _sink(heap, 0, item)
     return least
+
+
+def heappushpop(heap, item, /):
+    return heapreplace(heap, item) if heap and heap[0] < item else item
+
+
+def nsmallest(n, iterable, key=None):
+    return sorted(iterable, key=key)[: max(n, 0)]
+
+
+def nlargest(n, iterable, key=None):
+    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
 
 
 def heapify(heap, /):
@@ -283,3 +267,21 @@ def piecewise(x, condlist, funclist):
         elif condition.any():
             result[condition] = function(x[condition])
     return result
+
+
+def unstack(x, /, *, axis=0):
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+def rollaxis(a, axis, start=0):
+    source, place = range(a.ndim)[axis], start + a.ndim if start < 0 else start
+    return np.moveaxis(a, source, place - 1 if source < place else place)
+
+
+def trim_zeros(filt, trim="fb"):
+    kept = np.flatnonzero(np.asarray(filt).reshape(len(filt)))
+    if not len(kept):
+        return filt[:0]
+    return filt[
+        kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else len(filt)
+    ]

@@ -52,6 +52,9 @@ class Deque:
     def __getitem__(self, at):
         return self.items[at + 0]  # a slice is a TypeError
 
+    def __setitem__(self, at, item):
+        self.items[at + 0] = item
+
     def __iter__(self):
         return self.items
 
@@ -89,6 +92,12 @@ class Rows:
 
     def append(self, items):
         self.order.append(self.own(items))
+
+    def pop(self, at=-1):
+        return Row(self, self.order.pop(at))
+
+    def __delitem__(self, at):
+        self.order.pop(at + 0)
 
     def __setitem__(self, at, items):
         self.order[at + 0] = self.own(items)
@@ -130,10 +139,51 @@ class Row:
         rows.cells[rows.starts[number] + size] = item
         rows.sizes[number] = size + 1
 
-    def pop(self):
-        last = self[-1]
+    def pop(self, at=-1):
+        item = self[at]
+        for place in range(self.place(at), self.place(-1)):
+            self.rows.cells[place] = self.rows.cells[place + 1]
         self.rows.sizes[self.number] -= 1
-        return last
+        return item
+
+    def extend(self, items):
+        for item in list(items):
+            self.append(item)
+
+    def refill(self, items):
+        self.rows.sizes[self.number] = 0
+        self.extend(items)
+
+    def clear(self):
+        self.rows.sizes[self.number] = 0
+
+    def insert(self, at, item):
+        self.refill([*self[:at], item, *self[at:]])
+
+    def remove(self, item):
+        self.pop(self.index(item))
+
+    def sort(self, *, key=None, reverse=False):
+        self.refill(sorted(self, key=key, reverse=reverse))
+
+    def index(self, item):
+        return list(self).index(item)
+
+    def count(self, item):
+        return list(self).count(item)
+
+    def copy(self):
+        return list(self)
+
+    def __add__(self, other):
+        return list(self) + (list(other) if isinstance(other, list) else other)
+
+    def __iadd__(self, other):
+        self.extend(other)
+        return self
+
+    def __delitem__(self, at):
+        self.pop(at + 0)
 
     def __getitem__(self, at):
         return list(self)[at] if isinstance(at, slice) else self.rows.cells[self.place(at)]
@@ -213,6 +263,10 @@ class _Hashed:
         return self.find(key) >= 0
 
 
+def _any_order(iterable):
+    return iterable.unordered() if hasattr(iterable, "unordered") else iterable
+
+
 class Set(_Hashed):
     plays = set
 
@@ -225,7 +279,7 @@ class Set(_Hashed):
             self.enter(key)
 
     def update(self, iterable):
-        for key in iterable:
+        for key in _any_order(iterable):
             self.add(key)
 
     def discard(self, key):
@@ -236,6 +290,38 @@ class Set(_Hashed):
         if (at := self.find(key)) < 0:
             raise KeyError(key)
         self.drop(at)
+
+    def clear(self):
+        for at in self.positions():
+            self.drop(at)
+
+    def copy(self):
+        return Set(self.unordered())
+
+    def union(self, other):
+        return Set([*self.unordered(), *_any_order(other)])
+
+    def intersection(self, other):
+        wanted = Set(other)
+        return Set(key for key in self.unordered() if key in wanted)
+
+    def difference(self, other):
+        unwanted = Set(other)
+        return Set(key for key in self.unordered() if key not in unwanted)
+
+    __or__, __and__, __sub__ = union, intersection, difference
+
+    def __ior__(self, other):
+        self.update(other)
+        return self
+
+    def __isub__(self, other):
+        for key in _any_order(other):
+            self.discard(key)
+        return self
+
+    def __iand__(self, other):
+        return self.__isub__(self - other)
 
     def unordered(self):
         return [self.known[at] for at in self.positions()]

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.convention import ABSENT
-from stepwell_numpy import creation, lists, objects, operators, prelude, runs
+from stepwell_numpy import creation, lists, objects, operators, prelude, prelude_itertools, runs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import changing, fresh, give_up, owned
 from stepwell_numpy.control import either, is_unbound, over_options
@@ -28,6 +28,7 @@ from stepwell_numpy.iteration import (
     collected,
     enumerated,
     items_of,
+    iterable_of,
     mapped,
     unrolled,
     zipped,
@@ -50,13 +51,21 @@ from stepwell_numpy.values import (
     python_type,
 )
 
+_ITERTOOLS = """accumulate chain compress count cycle dropwhile islice pairwise repeat starmap
+    takewhile zip_longest"""
 _TRACED: Any = {
     filter: prelude.filter_each,
     functools.reduce: prelude.reduce,
-    itertools.accumulate: prelude.accumulate,
-    itertools.chain: prelude.chain,
-    itertools.count: prelude.count,
-    itertools.pairwise: prelude.pairwise,
+    **{getattr(itertools, name): getattr(prelude_itertools, name) for name in _ITERTOOLS.split()},
+    itertools.chain.from_iterable: prelude_itertools.from_iterable,
+    bisect.insort_left: prelude.insort_left,
+    bisect.insort_right: prelude.insort_right,
+    heapq.heappushpop: prelude.heappushpop,
+    heapq.nlargest: prelude.nlargest,
+    heapq.nsmallest: prelude.nsmallest,
+    np.rollaxis: prelude.rollaxis,
+    np.trim_zeros: prelude.trim_zeros,
+    np.unstack: prelude.unstack,
     bisect.bisect_left: prelude.bisect_left,
     bisect.bisect_right: prelude.bisect_right,
     heapq.heappush: prelude.heappush,
@@ -81,8 +90,14 @@ for _action in operators.UNARY:
 for _clock in (time.time, time.perf_counter, time.monotonic, time.process_time):
     implements(_clock)(Row().of(_clock))
 implements(operator.index)(lambda a, /: number_of(as_index(a)))
+implements(operator.not_)(lambda a, /: number_of(~truth(operators.condition(a))))
+implements(operator.attrgetter)(lambda attr, /: objects.bound(_attribute_of, attr))
 implements(operator.getitem)(operators.get_item)
 implements(operator.itemgetter)(lambda item, /: objects.bound(_item_of, item))
+
+
+def _attribute_of(name: Any, owner: Any) -> Any:
+    return getattr(owner, name)
 
 
 def _item_of(key: Any, container: Any) -> Any:
@@ -148,13 +163,38 @@ def _pool(iterable: Any) -> Any:
 
 @implements(itertools.product)
 def _product(*iterables: Any, repeat: Any = 1) -> Any:
-    return traced(prelude.product)(tuple(map(_pool, iterables)) * constant_int(repeat, "`repeat`"))
+    return traced(prelude_itertools.product)(
+        tuple(map(_pool, iterables)) * constant_int(repeat, "`repeat`")
+    )
 
 
-@implements(itertools.combinations)
-def _combinations(iterable: Any, r: Any) -> Any:
+def _combinations(gap: int, iterable: Any, r: Any) -> Any:
     ensure((count := constant_int(r, "`r`")) >= 0, ValueError, "r must be non-negative")
-    return traced(prelude.combinations)(collected(iterable), count)
+    return traced(prelude_itertools.combinations)(collected(iterable), count, gap)
+
+
+implements(itertools.combinations)(partial(_combinations, 1))
+implements(itertools.combinations_with_replacement)(partial(_combinations, 0))
+
+
+@implements(itertools.permutations)
+def _permutations(iterable: Any, r: Any = None) -> Any:
+    pool = unrolled(iterable) if r is None else collected(iterable)
+    count = len(pool) if r is None else constant_int(r, "`r`")
+    ensure(count >= 0, ValueError, "r must be non-negative")
+    return traced(prelude_itertools.permutations)(pool, count)
+
+
+@implements(zip)
+def _zip(*iterables: Any, strict: Any = False) -> Any:
+    given = [iterable_of(each) for each in iterables]
+    lazy = [at for at, each in enumerate(given) if isinstance(each, Generator)]
+    if len(lazy) != 1 or strict is not False:
+        return zipped(*given, strict=strict)
+    others = [
+        each if isinstance(each, Array | Generator | list) else collected(each) for each in given
+    ]
+    return traced(prelude.zip_each)(others[: lazy[0]], given[lazy[0]], others[lazy[0] + 1 :])
 
 
 @implements(np.ndindex)
@@ -284,5 +324,8 @@ _METHODS: Any = {
     (tuple, "_asdict"): lambda record: owned(record._asdict()),
 }
 CONTAINER_METHODS.update(_METHODS)
+implements(dict.fromkeys)(
+    lambda keys, value=None, /: _dict([(key, value) for key in unrolled(keys)])
+)
 implements(method="tolist")(lists.to_list)
 implements(method="bit_length")(traced(prelude.bit_length))

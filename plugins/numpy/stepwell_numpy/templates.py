@@ -213,7 +213,13 @@ class ArraySlot(Template):
         extents, rest = [index(n) for n in numbers[: rank + self.ndim]], numbers[rank + self.ndim :]
         base = self.base
         if base is None:
-            base = Base(self.type, tuple(extents[:rank]), self.origins, is_copy=self.is_copy)
+            base = Base(
+                self.type,
+                tuple(extents[:rank]),
+                self.origins,
+                is_copy=self.is_copy,
+                is_detached=self.copies,
+            )
             current().versions[base] = next(parts)
             base.which = next(parts) if self.origins else None
             made.append((base, self))
@@ -371,6 +377,7 @@ def _common_array(arrays: Sequence[Array], outer: Scope, known: Any) -> ArraySlo
     types = {array.base.type for array in arrays}
     copies = len(types) > 1 or len({array.layout.is_flat for array in arrays}) > 1
     is_shared = not copies and first.base in known and all(a.base is first.base for a in arrays)
+    copies |= not is_shared and current().copies_arguments and any(a.base.origins for a in arrays)
     if copies:
         columns = zip(*([n.constant for n in array.extents] for array in arrays), strict=True)
         shape = tuple(column[0] if len(set(column)) == 1 else None for column in columns)

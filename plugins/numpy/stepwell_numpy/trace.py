@@ -49,6 +49,9 @@ class NeedsConstant(CompileError):
 class Untracked(CompileError):
     """Whether two things are the same object depends on the run. Unrolling may mend that too."""
 
+    wants_copies = False
+    """Whether it might help if a branch that chooses an argument gave a copy of it."""
+
 
 def refuse(cause: str, hint: str = "") -> NoReturn:
     raise CompileError(cause, active().location, hint)
@@ -83,6 +86,7 @@ class Trace:
         self.kernels: Mapping[Any, Any] = {}
         self.catcher: Any = None  # of the `try` that is being traced
         self.suspects: set[Any] = set()  # where lists were made whose own lists have changed
+        self.copies_arguments = False  # where a branch chooses among arrays
         self.copies = 1  # of the code being traced, that comprehensions have unrolled
         self.masks: dict[Value, Any] = {}  # by the extent of what they select
         self.relies_on_read_only = False

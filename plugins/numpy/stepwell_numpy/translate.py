@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepwell import Builder, CompileError, Function, Location, Module, Value
@@ -52,6 +53,7 @@ class Translator:
         self.equal: dict[Key, Key] = {}
         self.changed, self.has_runs = Changed(), False
         self.hashed: set[Any] = set()
+        self.copies_arguments = False
         self.suspects: set[Any] = set()
 
     def translate(self, is_careful: bool) -> Translation:
@@ -66,6 +68,10 @@ class Translator:
                 if sites := {getattr(error, "site", None), *self.suspects} - {None, *self.hashed}:
                     self.hashed |= sites
                     return self.translate(is_careful)
+                if getattr(error, "wants_copies", False) and not self.copies_arguments:
+                    self.copies_arguments = True
+                    with suppress(NeedsConstant, Untracked):
+                        return self.translate(is_careful)
                 if not self.has_runs:
                     break
         assert first
@@ -80,6 +86,7 @@ class Translator:
             params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
             trace = Trace(Builder(params), is_careful)
             trace.most_unrolled, trace.hashed = most_unrolled, self.hashed
+            trace.copies_arguments = self.copies_arguments
             trace.kernels = getattr(self.table, "kernels", {})
             try:
                 return self._trace(inputs, trace)

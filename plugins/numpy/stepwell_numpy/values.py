@@ -156,6 +156,8 @@ class Base:
     last_read: int = -1
     is_copy: bool = False
     """Whether it only holds the values of what it may be, so that no write can reach that."""
+    is_detached: bool = False
+    """Whether its tensor is surely not the caller's memory."""
     part_of: tuple[Array, Array, int] | None = None
     """For `z.real` or `z.imag`: that array, then `z`, then 0 or 1."""
 

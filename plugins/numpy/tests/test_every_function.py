@@ -24,7 +24,7 @@ import zlib
 import numpy as np
 import pytest
 
-from stepwell_numpy import library, table
+from stepwell_numpy import fallbacks, library, table
 from stepwell_numpy.snippets import assert_cases_match, cases_in, numpy_accepts
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
@@ -120,6 +120,13 @@ EXACT = """
     bisect.bisect_left(v, s), bisect.bisect_right(v, s), collections.deque(v, 2), collections.Counter(v).most_common()
     operator.index(s), operator.getitem(v, 0), operator.itemgetter(1)(v), operator.matmul(m, v)
     dataclasses.replace(Box(n), held=s).held, -Box(s), Pair(s, n)._replace(second=s), Pair(s, n)._asdict()
+    list(itertools.permutations(v, 2)), list(itertools.combinations_with_replacement(v, 2)), list(itertools.compress(v, k))
+    list(itertools.islice(itertools.cycle(v), 1, 7, 2)), list(itertools.repeat(s, n)), list(itertools.starmap(max, [v]))
+    list(itertools.takewhile(bool, x)), list(itertools.dropwhile(bool, x)), list(itertools.zip_longest(v, v[1:]))
+    list(itertools.chain.from_iterable(m)), list(zip(v, itertools.count())), dict.fromkeys("ab", s), operator.not_(s)
+    operator.attrgetter("T")(m), heapq.nlargest(2, v), heapq.nsmallest(2, v), np.rollaxis(t, 2, 1), np.unstack(m)
+    np.trim_zeros(v), np.asfortranarray(m), np.polymul(v, v), np.histogramdd(m, 2), np.broadcast_shapes(m.shape, n)
+    h = list(v); bisect.insort_left(h, s); bisect.insort_right(h, s); heapq.heappushpop(h, s), h
     b = Box(n); setattr(b, "held", s); b.held
     d = collections.defaultdict(int); d[s] += 1; d
     h = list(v); heapq.heapify(h); heapq.heappush(h, s); heapq.heappop(h), heapq.heapreplace(h, s), h
@@ -150,6 +157,8 @@ _UFUNCS = {each for each in library.FUNCTIONS if isinstance(each, np.ufunc) and 
 WRITTEN_OUT = [
     *(f"math.{name}(s)" for name in _MATH.split()),
     *(f"operator.{name}({pair})" for name in _BINARY.split() for pair in ("x, y", "s, s")),
+    *(f"cmath.{name}(s)" for name in fallbacks.CMATH.split() if name not in ("rect", "isclose")),
+    *("cmath.rect(s, n)", "cmath.isclose(s, n)"),
     *(f"operator.{name}(x)" for name in ("neg", "pos", "invert", "abs")),
     *sorted(f"np.{kind.__name__}({given})" for kind in _SCALAR_TYPES for given in "sv"),
     *sorted(
@@ -188,9 +197,9 @@ def test_everything_in_the_tables_has_a_case():
     named = (ast.unparse(node.func) for node in nodes)
     plain = (name for name in named if all(map(str.isidentifier, name.split("."))))
     scope = given_as("f8") | {"h": [], "g": [], "d": {}}
-    called = {id(eval(name, scope)) for name in plain} | {id(super)}
+    called = [super, *(eval(name, scope) for name in plain)]
     public = [f for f in library.FUNCTIONS if "stepwell" not in str(getattr(f, "__module__", ""))]
-    assert [function for function in public if id(function) not in called] == []
+    assert [function for function in public if function not in called] == []
     used = {node.attr for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
     methods = {name for _, name in table.CONTAINER_METHODS}
     assert {*table.METHODS, *table.ATTRIBUTES, *methods} - used == set()

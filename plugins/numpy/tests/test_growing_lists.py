@@ -210,6 +210,8 @@ def lists_in_a_list(a, n):
     for i, x in enumerate(a):
         buckets[int(x)].append(i)
         buckets[int(x)][0] += 1
+    buckets[0] += buckets.pop()
+    buckets[1].insert(1, buckets[0].pop(0))
     return buckets, buckets[1], np.array(buckets[0])
 
 
@@ -228,6 +230,20 @@ def handlers(a, n):
         else:
             n -= 1
     return found
+
+
+@functools.cache
+def ramp(n):
+    return np.arange(n + 1.0)
+
+
+@program
+def chosen_and_then_overwritten(a, n):
+    for i in range(n):
+        a[:2] = -a[:2] if i % 3 else a[:2] * 1 if i else a[:2]
+    made = ramp(2 * n + 1) + 1
+    made.shape = (2, -1)
+    return made, sorted({1, n} | {2} - {n})
 
 
 @program

@@ -335,3 +335,13 @@ def test_a_recurrence_in_an_array_that_each_trip_makes():
             half >>= 1
 
     assert_matches(powers, np.arange(8), 8)
+
+
+def test_scans_whose_extents_change_from_trip_to_trip():
+    def costs(a, n):
+        found = np.zeros((n, *a.shape))
+        for d in range(n):
+            found[d, :, d:] = np.pad(a[:, d:], 1).cumsum(0).cumsum(1)[2:, 2:]
+        return found
+
+    assert_matches(costs, np.arange(60.0).reshape(6, 10), 3)

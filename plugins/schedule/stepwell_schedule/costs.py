@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell import Op, Target, Value
+from stepwell import Op, Target, Value, active
 from stepwell.structure import CARRIES, if_
 from stepwell_affine.algebra import ceildiv
 from stepwell_affine.axioms import INDEX, floordiv, max_, min_, rem
@@ -160,7 +160,8 @@ def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
                 inner *= _known_bound(kernel, form(extent))
             if op.axiom is for_:
                 span = _known_bound(kernel, form(op.operands[1]) - form(op.operands[0]))
-                inner *= form(ceildiv(span, op.attrs.get("step", 1)))
+                is_rewritten = any(atom not in active().homes for atom in span.atoms)
+                inner *= span if is_rewritten else form(ceildiv(span, op.attrs.get("step", 1)))
             elif op.axiom in CARRIES:
                 inner *= _OPEN_TRIPS
             total += inner
