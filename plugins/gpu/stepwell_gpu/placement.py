@@ -13,8 +13,9 @@ from collections.abc import Iterable
 
 from stepwell import Effect, Function, Op, Region, Value
 from stepwell.callbacks import CALLS_PYTHON
-from stepwell.structure import CALLS, CARRIES, check, extern, if_
-from stepwell_affine.loops import for_, reduce, reduce_extents
+from stepwell.structure import CARRIES, check, if_
+from stepwell_affine.loops import for_, reduce
+from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import lanes_of
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import is_buffer, map_, memory_of
@@ -24,10 +25,12 @@ from stepwell_buffer.liveness import handovers
 from stepwell_gpu import grids
 from stepwell_gpu.idioms import as_kernels
 from stepwell_gpu.nests import points_of
+from stepwell_schedule.kernel import loops_of
 
 NAMING = (buffer.dim, buffer.stride, buffer.view)
 _ELEMENTS = (buffer.read, buffer.write)
 _DEVICE_EFFECTS = (*_ELEMENTS, buffer.copy, check)
+_KNOWN = ("const", "arith", "affine", "buffer")
 _SHORTEST_WORTH_A_LAUNCH = 1 << 14
 _MOST_SERIAL_TRIPS = 256
 
@@ -46,8 +49,8 @@ def _obstacle(op: Op) -> Op | None:
         if each.regions:
             fits = each.axiom in (if_, map_, reduce) or each.axiom in CARRIES
         else:
-            is_call = each.axiom in CALLS or each.axiom is extern
-            fits = each.axiom in _DEVICE_EFFECTS or not (each.effects or is_call)
+            is_known = each.axiom.name.partition(".")[0] in _KNOWN or each.axiom in LANEWISE
+            fits = each.axiom in _DEVICE_EFFECTS or (is_known and not each.effects)
         makes_buffers = any(map(is_buffer, each.results)) and each.axiom is not buffer.view
         is_for_cpu = each.decisions and not str(each.attrs.get("expansion")).startswith("gpu.")
         has_vectors = any(lanes_of(result.type) for result in each.results)
@@ -79,6 +82,19 @@ def _is_brief(op: Op) -> bool:
     steps = math.prod(grids.steps_of(each) for each in op.walk() if each.axiom is reduce)
     grid = points_of(each for each in op.walk() if each.axiom in (for_, map_))
     return counted and grid * steps <= _MOST_SERIAL_TRIPS
+
+
+def _covers_little(op: Op) -> bool:
+    """Whether a loop has fewer levels than an array of it has axes, as when it walks an edge.
+
+    One thread of the device is slow, but then not as slow as copying the array each time.
+    """
+
+    def depth(outer: Op) -> int:
+        inner = (depth(each) for region in outer.regions for each in region.ops if each.regions)
+        return (len(loops_of(outer)) or outer.axiom in CARRIES) + max(inner, default=0)
+
+    return any(depth(op) < len(memory.type.shape) for memory in roots(op.uses))
 
 
 class Placement:
@@ -153,8 +169,7 @@ class Placement:
     def _is_large(self, kernel: Op, varying: Iterable[Value]) -> bool:
         if kernel.axiom not in (map_, reduce):
             return True
-        loops = (op for op in kernel.walk() if op.axiom in (map_, reduce))
-        extents = [n for op in loops for n in (reduce_extents(op) if op.results else op.operands)]
+        extents = [n for op in kernel.walk() for n in loops_of(op).values()]
         is_long = extents[0] not in varying and grids.guess(extents[0]) >= _SHORTEST_WORTH_A_LAUNCH
         return is_long or len(extents) > 1
 
@@ -167,11 +182,11 @@ class Placement:
             op for op in self.kernels if self._families_of(op).isdisjoint(self.pinned)
         }
         self.resident = {family for op in self.on_device for family in self._families_of(op)}
-        # One thread of the device is slow, but not as slow as copying for each trip of a loop.
         movable = [
             op
             for op, in_loop in self.serial.items()
-            if op.axiom is not buffer.read and not _obstacle(op) and (in_loop or _is_brief(op))
+            if op.axiom is not buffer.read and not _obstacle(op)
+            if _is_brief(op) or (in_loop and _covers_little(op))
         ]
         while drawn := [op for op in movable if op not in self.on_device and self._is_drawn(op)]:
             self.on_device.update(drawn)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell import testing
+from stepwell import axiom, testing
 from stepwell_arith.types import F64
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import BufferType, for_each
@@ -131,6 +131,25 @@ def test_a_kernel_with_decisions_for_the_cpu_runs_there_between_kernels_that_do_
     with watching() as work:
         testing.run(testing.module_of([BufferType(F64, (50,))], main), x, backend=BACKEND)
     assert list(x) == list(np.arange(50.0) * 8 + 7) and len(work.launches) == 2
+
+
+@axiom("toy.twice", total=True, semantics=lambda x: 2 * x)
+def twice(x):
+    return x
+
+
+def test_a_kernel_with_an_op_that_nothing_is_known_of_stays_on_the_host():
+    def main(x):
+        for_each([50], lambda i: buffer.write.emit(x, twice(x[i]), i))
+        for_each([49], lambda i: buffer.write.emit(x, x[i] + 1.0, i))
+
+    module, x = (
+        testing.lower(testing.module_of([BufferType(F64, (50,))], main), "gpu.offload"),
+        np.ones(50),
+    )
+    testing.run(module, x)
+    assert list(x) == [3] * 49 + [2]
+    assert [what for *_, what in module.main.attrs["on_host"]] == ["code with toy.twice"]
 
 
 def test_a_read_only_argument_that_a_loop_carries_is_not_written_back(tmp_path):

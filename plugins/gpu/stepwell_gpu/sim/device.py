@@ -20,7 +20,8 @@ from stepwell_gpu import threads
 from stepwell_gpu.axioms import GLOBAL
 from stepwell_gpu.device import host_bytes
 from stepwell_gpu.outline import base_of
-from stepwell_gpu.sim.lockstep import Code, Groups
+from stepwell_gpu.sim.accesses import Groups
+from stepwell_gpu.sim.lockstep import Code
 from stepwell_gpu.sim.memory import Block, KernelFault, Pointer, Races
 from stepwell_mem import axioms as mem
 
