@@ -1,6 +1,6 @@
-"""Time threaded code beside one thread, on an idle machine and beside busy processes.
+"""Time threaded code beside one thread, while other processes keep cores busy.
 
-    python benchmarks/contention.py [--busy N] [NAME...]
+    python benchmarks/contention.py [NAME...] [--busy N...]
 
 Each figure is the mean time of a call, so every stall counts. The two settings take turns.
 """
@@ -18,8 +18,7 @@ from pathlib import Path
 import stepwell
 
 PROGRAMS = runpy.run_path(Path(__file__).with_name("programs") / "numpy_programs.py")["PROGRAMS"]
-USUAL = ["black_scholes", "softmax", "matmul", "heat_2d", "pressure_poisson", "lu"]
-TURNS, SECONDS_A_TURN = 3, 0.25
+TURNS, SECONDS_A_TURN = 3, 0.15
 
 
 def serve():
@@ -56,8 +55,8 @@ def ratio(contenders, name):
 
 def main():
     cli = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    cli.add_argument("names", nargs="*", default=USUAL, metavar="NAME")
-    cli.add_argument("--busy", type=int, nargs="+", default=[0, 1, 2], help="processes beside it")
+    cli.add_argument("names", nargs="*", default=list(PROGRAMS), metavar="NAME")
+    cli.add_argument("--busy", type=int, nargs="+", default=[1], help="processes beside it")
     cli.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = cli.parse_args()
     if options.serve:

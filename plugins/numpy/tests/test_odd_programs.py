@@ -20,4 +20,4 @@ def test_a_match_that_falls_through(mode):
 
 
 def test_a_callee_that_cannot_be_hashed():
-    assert_matches(lambda x: ({}, 1)(x), np.ones(2))
+    assert_matches(lambda x, pair: pair(x), np.ones(2), ({}, 1))
