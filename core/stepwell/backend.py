@@ -98,4 +98,5 @@ class CachingBackend(Backend):
         """Load an image. `remember` is for code that images share, such as a runtime."""
 
     def load(self, module: Module, convention: Convention) -> Linker:
+        """Build and link, where the cache is off."""
         return self.link(self.build(module, convention), convention, lambda _, build: build())
