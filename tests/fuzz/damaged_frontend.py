@@ -148,7 +148,9 @@ def make(chance):
 def attempt(case):
     warnings.simplefilter("ignore")
     file, namespace, args = "<damaged>", dict(NAMESPACE), list(CALLS[case.name])
-    lines = case.source.splitlines(keepends=True) if len(case.source) % 16 else []
+    # With no source the function itself is run, which would take an endless `while` for a hang.
+    has_source = len(case.source) % 16 or "while" in case.source
+    lines = case.source.splitlines(keepends=True) if has_source else []
     linecache.cache[file] = (0, None, lines, file)
     try:
         exec(compile(case.source, file, "exec"), namespace)

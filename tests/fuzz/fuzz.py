@@ -22,7 +22,7 @@ import traceback
 from pathlib import Path
 
 MEMORY_CAP = 4 << 30  # of address space
-HANG_SECONDS = 60  # of processor time; reaching the limit on unrolling takes half of that
+HANG_SECONDS = 60  # of processor time, for one case
 
 
 def run_cases(target, progress, stop, seconds):

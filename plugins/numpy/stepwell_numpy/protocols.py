@@ -41,7 +41,7 @@ class StandIn:
     def _apply(self, action: Callable[..., Any], *args: Any) -> Any:
         caller = sys._getframe(2)
         active().location = Location(caller.f_code.co_filename, caller.f_lineno)
-        if len(active().homes) > MAX_VALUES:
+        if len(active().homes) > MAX_VALUES // 4:  # every loop unrolls, so an endless one gets here
             refuse("the function has no source, and its loops unroll too far", _USE_A_FILE)
         return _wrapped(self._calls, action(*_unwrapped(args)))
 
