@@ -3,13 +3,23 @@
 A part lies between `<!-- generated: NAME -->` and `<!-- end -->`. A test fails if one is stale.
 """
 
+import bisect
 import builtins
+import cmath
+import collections
+import copy
+import dataclasses
+import functools
+import heapq
 import importlib
 import inspect
+import itertools
 import math
+import operator
 import re
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -107,10 +117,14 @@ def functions():
         "`numpy.linalg`": np.linalg,
         "`numpy.fft`": np.fft,
         "`math`": math,
+        **{f"`{each.__name__}`": each for each in (cmath, itertools, functools, operator, heapq)},
+        **{f"`{each.__name__}`": each for each in (bisect, collections, copy, dataclasses, time)},
         "Built-in": builtins,
     }
     groups = {
-        title: [name for name, value in vars(module).items() if id(value) in listed]
+        title: [
+            name for name, value in vars(module).items() if id(value) in listed and name[0] != "_"
+        ]
         for title, module in homes.items()
     }
     groups |= {"Array methods": table.METHODS, "Array attributes": table.ATTRIBUTES}

@@ -46,7 +46,7 @@ for _module, _names in _BY_MODULE.items():
 
 
 for _name in CMATH.split():
-    implements(getattr(cmath, _name))(Row(samples={"z": 0.5}).of(getattr(cmath, _name)))
+    implements(getattr(cmath, _name))(Row(samples={"z": 2}).of(getattr(cmath, _name)))
 
 
 def method_left_to_numpy(name: str) -> Callable[..., Any]:
