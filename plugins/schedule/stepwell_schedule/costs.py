@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell import Op, Target, Value, active
+from stepwell import Op, Target, Value
 from stepwell.structure import CARRIES, if_
-from stepwell_affine.algebra import ceildiv
 from stepwell_affine.axioms import INDEX, floordiv, max_, min_, rem
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
@@ -158,10 +157,12 @@ def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
             inner = work(kernel, op.regions[0].ops)
             for extent in loops_of(op).values():
                 inner *= _known_bound(kernel, form(extent))
-            if op.axiom is for_:
+            if op.axiom is for_ and op.operands[0].type is INDEX:
                 span = _known_bound(kernel, form(op.operands[1]) - form(op.operands[0]))
-                is_rewritten = any(atom not in active().homes for atom in span.atoms)
-                inner *= span if is_rewritten else form(ceildiv(span, op.attrs.get("step", 1)))
+                step = op.attrs.get("step", 1)
+                inner = Form(
+                    {m: n for m, c in (inner * span).terms.items() if (n := -(-c // step))}
+                )
             elif op.axiom in CARRIES:
                 inner *= _OPEN_TRIPS
             total += inner
