@@ -37,7 +37,7 @@ def main():
         threads_per_worker=2,
         host="127.0.0.1",
         dashboard_address=None,
-        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or its status page takes port 8787
         env={"STEPWELL_NUM_THREADS": "1"},
     )
     with cluster, Client(cluster) as client:

@@ -16,7 +16,8 @@ def run(*command: str | Path, site: Path) -> None:
     done = subprocess.run(
         [sys.executable, "-m", *command],
         cwd=site.parent,
-        env=os.environ | {"PYTHONPATH": str(site)},
+        env=os.environ
+        | {"PYTHONPATH": str(site), "STEPWELL_CACHE_DIR": str(site.parent / "cache")},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
