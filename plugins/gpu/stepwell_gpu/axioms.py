@@ -27,6 +27,7 @@ GLOBAL, SHARED, CONSTANT, LOCAL = "global", "shared", "constant", "local"
 WARP = 32
 MOST_ITEMS = 1024
 MOST_SHARED_BYTES = 48 << 10
+MOST_PARAMETERS = 512  # of 8 bytes each
 
 _COPIES = Effect.READ | Effect.WRITE
 _UPLOADS = Effect.READ | Effect.ALLOCATE

@@ -13,6 +13,7 @@ from stepwell import (
     BOOL,
     Context,
     Function,
+    IRError,
     Op,
     Replacement,
     Rewriter,
@@ -32,7 +33,7 @@ from stepwell_arith.types import I64, U8, is_complex, lanes_of
 from stepwell_arith.vectors import extract, pack
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
-from stepwell_gpu.axioms import GLOBAL
+from stepwell_gpu.axioms import GLOBAL, MOST_PARAMETERS
 from stepwell_gpu.remainders import divide_by_long_division
 from stepwell_mem import axioms as mem
 
@@ -91,6 +92,9 @@ class _Outliner:
             inner.inline(region, threads.group(), threads.item())
 
         args += report.records
+        if len(args) > MOST_PARAMETERS:
+            cause = f"gpu.launch: it uses {len(args)} outer values, and may use {MOST_PARAMETERS}"
+            raise IRError(cause, op.location, "pass them in a buffer")
         kernel = build_function(self._name(), types_of(args), body, **self._attrs(op))
         self.kernels.append(kernel)
         active().location = op.location

@@ -23,6 +23,7 @@ from stepwell_buffer.families import Families, allocates
 from stepwell_buffer.kernels import dependences
 from stepwell_buffer.liveness import handovers
 from stepwell_gpu import grids
+from stepwell_gpu.axioms import MOST_PARAMETERS
 from stepwell_gpu.idioms import as_kernels
 from stepwell_gpu.nests import points_of
 from stepwell_schedule.kernel import loops_of
@@ -45,6 +46,10 @@ def is_plain_alloc(op: Op) -> bool:
 
 def _obstacle(op: Op) -> Op | None:
     """The first op in this one that no kernel can hold."""
+    passed = (value for value in op.uses if value.constant is None)
+    # A buffer brings its extents, and half is left for what patterns compute on the host.
+    if sum(1 + len(getattr(v.type, "shape", ())) for v in passed) > MOST_PARAMETERS // 2:
+        return op
     for each in op.walk():
         if each.regions:
             fits = each.axiom in (if_, map_, reduce) or each.axiom in CARRIES
@@ -220,6 +225,8 @@ class Placement:
             return "a kernel whose arrays other code on the host holds on to"
         if (obstacle := _obstacle(op)) and obstacle.axiom in CALLS_PYTHON:
             return f"a call to {obstacle.attrs['callback'].partition('#')[0]}"
+        if obstacle is op and op.axiom in (map_, reduce) and not op.decisions:
+            return "a kernel with too many inputs"
         if op.axiom in CARRIES:
             return "a loop that works on a few elements at a time, in order"
         return f"code with {obstacle.axiom.name}" if obstacle else "single elements"

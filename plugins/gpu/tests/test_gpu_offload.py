@@ -152,6 +152,19 @@ def test_a_kernel_with_an_op_that_nothing_is_known_of_stays_on_the_host():
     assert [what for *_, what in module.main.attrs["on_host"]] == ["code with toy.twice"]
 
 
+def test_a_kernel_with_more_inputs_than_a_launch_takes_stays_on_the_host():
+    def polynomial(x, coefficients):
+        total = x
+        for coefficient in coefficients:
+            total = total * 0.5 + coefficient
+        return total
+
+    args = grid(), [float(n) for n in range(600)]
+    assert "too many inputs" in repr(
+        assert_matches(polynomial, *args, backend=BACKEND).explain(*args)
+    )
+
+
 def test_a_read_only_argument_that_a_loop_carries_is_not_written_back(tmp_path):
     np.save(tmp_path / "u.npy", grid())
     mapped = np.load(tmp_path / "u.npy", mmap_mode="r")
