@@ -26,9 +26,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import (
     as_index,
     as_scalar,
-    constant_flag,
     is_integer,
-    number_of,
     saturated_index,
 )
 from stepwell_numpy.trace import current, ensure, fail, refuse
@@ -67,25 +65,39 @@ def _clamped(given: Any, extent: Value, least: int) -> Value:
     return backward() if trace.assumes(at, -1) else choose(at < 0, backward(), forward())
 
 
-def trips(start: Value, stop: Value, step: Value, is_ascending: bool) -> Value:
+def trips(start: Value, stop: Value, step: Value, is_ascending: bool | None) -> Value:
     """How many steps from the start stay short of the stop."""
+    if is_ascending is None:
+        up = trips(start, stop, maximum(step, 1), True)
+        return choose(step > 0, up, trips(start, stop, minimum(step, -1), False))
     span, size = (stop - start, step) if is_ascending else (start - stop, -step)
     span = span if current().assumes(0, span) else maximum(span, 0)
     return span if size.constant == 1 else maximum((span - 1) // size + 1, 0)
 
 
-def direction(step: Value, what: str) -> bool:
-    """Whether a step is positive, which must be known when the function is compiled."""
+def direction(step: Value, what: str) -> bool | None:
+    """Whether a step is positive, or None if only the run will tell."""
     ensure(step.ne(0), ValueError, f"{what} step cannot be zero")
     if current().assumes(0, step) or current().assumes(step, 0):
         return current().assumes(0, step)
-    return constant_flag(number_of(step > 0), f"the sign of a {what} step")
+    return current().decide(step > 0, insist=True)
 
 
 def slice_of(given: slice, extent: Value) -> tuple[Value, Value, Value]:
     """The start, step and length of a slice."""
     step = index(1) if given.step is None else saturated_index(given.step)
     is_ascending = direction(step, "slice")
+    if is_ascending is not None:
+        return _directed(given, extent, step, is_ascending)
+    up = _directed(given, extent, maximum(step, 1), True)
+    down = _directed(given, extent, minimum(step, -1), False)
+    start, step, length = (choose(step > 0, *pair) for pair in zip(up, down, strict=True))
+    return start, step, length
+
+
+def _directed(
+    given: slice, extent: Value, step: Value, is_ascending: bool
+) -> tuple[Value, Value, Value]:
     if step.constant is None or abs(step.constant) > _HARMLESS_STEP:
         # Any longer step selects the same, and could overflow when it becomes a stride.
         longest = maximum(extent, 1)

@@ -15,7 +15,7 @@ import numpy as np
 
 from stepwell import Value, active
 from stepwell.builder import Scope
-from stepwell_affine.algebra import minimum
+from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.ranges import GREATEST, at_most, form
 from stepwell_numpy import indexing, runs
@@ -35,7 +35,15 @@ from stepwell_numpy.trace import (
     fail,
     refuse,
 )
-from stepwell_numpy.values import Array, Choice, Symbolic, is_constant, is_growing, python_type
+from stepwell_numpy.values import (
+    Array,
+    Choice,
+    Compound,
+    Symbolic,
+    is_constant,
+    is_growing,
+    python_type,
+)
 
 T = TypeVar("T")
 
@@ -67,9 +75,6 @@ class Items(Symbolic):
     def length(self) -> Value:
         return indexing.trips(self.start, self.stop, index(1), is_ascending=True)
 
-    def truth(self) -> Any:
-        return number_of(self.stop > self.start) if self.stands_for is range else True
-
     def positions(self) -> list[Value]:
         """Each i, for unrolling."""
         count: int = current().constant(self.length, "the length of this sequence")
@@ -79,6 +84,15 @@ class Items(Symbolic):
 
     def unrolled(self) -> list[Any]:
         return [self.item(i) for i in self.positions()]
+
+
+class Range(Compound):
+    """One that is not a constant. Its `parts` are the start, the stop and the step."""
+
+    stands_for = range
+
+    def truth(self) -> Any:
+        return number_of(items_of(self).length > 0)
 
 
 @dataclass(eq=False)
@@ -163,6 +177,8 @@ def items_of(given: Any) -> Items:
         ensure(given.ndim > 0, TypeError, "iteration over a 0-d array")
         item = lambda i: indexing.get_item(given, number_of(i))  # noqa: E731
         return Items(Array, index(0), given.extents[0], item, [given])
+    if isinstance(given, Range):
+        return _range(*given.parts)
     if isinstance(given, range):
         return _range(given.start, given.stop, given.step)
     if type(given) is str and len(given) > SHORT:
@@ -179,7 +195,7 @@ def items_of(given: Any) -> Items:
 
 def _of_choice(given: Choice) -> Items:
     def length(option: Any) -> Any:
-        if isinstance(option, Items | Generator) and option.stands_for is not range:
+        if isinstance(option, Items | Generator):
             refuse("which iterator this is depends on a branch or a loop")
         return number_of(items_of(option).length)
 
@@ -287,18 +303,26 @@ def fold(
 
 @implements(range)
 def make_range(*args: Any) -> Any:
-    return attempt(range, *args) if is_constant(args) else _range(*args)
-
-
-def _range(*args: Any) -> Items:
+    if is_constant(args):
+        return attempt(range, *args)
     ensure(1 <= len(args) <= 3, TypeError, "range expected 1 to 3 arguments")
     given = [over_options(lambda arg: number_of(as_index(arg)), arg) for arg in args]
-    start, stop, step = map(as_index, [*[0] * (len(args) == 1), *given, 1][:3])
+    parts = (*[0] * (len(args) == 1), *given, 1)[:3]
+    ensure(as_index(parts[2]).ne(0), ValueError, "range step cannot be zero")
+    return Range(None, parts)
+
+
+def _range(*given: Any) -> Items:
+    start, stop, step = map(as_index, given)
     if step.constant == 1:
         return Items(range, start, stop, number_of, given)
     is_ascending = indexing.direction(step, "range")
-    span = exact("sub", stop, start) if is_ascending else exact("sub", start, stop)
-    size = step if is_ascending else -step
+    if is_ascending is None:
+        span, size = exact("sub", stop, start), choose(step > 0, step, -step)
+        span, size = choose(step > 0, span, exact("sub", index(0), span)), maximum(size, 1)
+    else:
+        span = exact("sub", stop, start) if is_ascending else exact("sub", start, stop)
+        size = step if is_ascending else -step
     # Left negative if the range is empty, so that ranges can relate each item to the stop.
     count = span if size.constant == 1 else exact("sub", span, index(1)) // size + 1
     return Items(range, index(0), count, lambda i: number_of(start + i * step), given)
@@ -339,7 +363,7 @@ def zipped(*iterables: Any, strict: Any = False) -> Items:
 
 @implements(reversed)
 def backwards(sequence: Any) -> Items:
-    if isinstance(sequence, Items | Generator) and sequence.stands_for is not range:
+    if isinstance(sequence, Items | Generator):
         fail(TypeError, f"'{sequence.stands_for.__name__}' object is not reversible")
     items = items_of(sequence)
     count, item = _from_zero(items)

@@ -17,6 +17,7 @@ from stepwell_numpy.containers import changing, fresh, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.iteration import (
     Items,
+    Range,
     collected,
     fold,
     is_short,
@@ -227,7 +228,7 @@ def as_arrays(value: Any, dtype: DType | None = None, if_empty: Any = float) -> 
         is_filled = (items.length > 0) | current().assumes(1, items.length)
         return either(is_filled, made, lambda: allocate([index(0)], empty))
     if not is_nest(value):
-        return unrolled(value) if isinstance(value, Items) and value.stands_for is range else value
+        return unrolled(value) if isinstance(value, Range) else value
     parts = [as_arrays(part, dtype, if_empty) for part in parts_of(value)]
     return value if all(map(operator.is_, parts, parts_of(value))) else rebuilt(value, parts)
 

@@ -22,7 +22,7 @@ from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
 from stepwell_numpy.iteration import (
     Generator,
-    Items,
+    Range,
     collected,
     fold,
     items_of,
@@ -128,8 +128,8 @@ for _kind in {
 def length(given: Any) -> Any:
     if isinstance(given, Array) and given.ndim:
         return number_of(given.extents[0])
-    if isinstance(given, Items) and given.stands_for is range:
-        return number_of(given.length)
+    if isinstance(given, Range):
+        return number_of(items_of(given).length)
     if has_special(given, "__len__"):
         return special(given, "__len__")
     if (

@@ -24,7 +24,7 @@ from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh
 from stepwell_numpy.inputs import Inputs
-from stepwell_numpy.iteration import collected
+from stepwell_numpy.iteration import Range, collected
 from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
@@ -181,6 +181,8 @@ class Exporter:
         if python_type(value) is Row:
             return self._any(collected(value))
         label, parts = value.label, self._any(value.parts)
+        if isinstance(value, Range):
+            return _then(parts, lambda made, call: range(*made))
         if isinstance(value, Text):
             return _then(parts, lambda made, call: label(*made))
         if not isinstance(value, Instance):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,14 @@ from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import maximum, product
 from stepwell_affine.axioms import INDEX, from_int, index, to_int, within
 from stepwell_affine.ranges import form
-from stepwell_arith.types import I64
+from stepwell_arith.types import I64, dtype_of
 from stepwell_numpy import memory, templates
 from stepwell_numpy.containers import changing, fresh, owned, record_of
 from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.operands import as_array, is_c_ordered
 from stepwell_numpy.scalars import as_index, number_of, truth, within_64_bits
 from stepwell_numpy.templates import Made, Parts, ScalarSlot, Template
-from stepwell_numpy.trace import NeedsConstant, current
+from stepwell_numpy.trace import current
 from stepwell_numpy.values import (
     IRRELEVANT,
     Array,
@@ -54,6 +55,10 @@ class PackedNumbers(Compound):
     """A growing list of numbers of the type `label`. Its one part is a `PackedArray`."""
 
 
+class PackedRun(Compound):
+    """Any other growing list. `label` is a `RunSlot`, and `parts` its length, columns and pools."""
+
+
 class PackedContainer(Compound):
     """`label` is `list`, or the keys of a dict."""
 
@@ -72,8 +77,7 @@ def _packed(item: Any, store: Pack, number: Callable[[Any], Any], when: Value) -
         return PackedArray(item.dtype, (offset, *map(number_of, item.extents)))
     if is_growing(item):
         if not isinstance(slot := item[0].item, ScalarSlot):
-            cause = "a list of run-time length can be an item of another only if it holds numbers"
-            raise NeedsConstant(cause + " of one type", active().location, "call np.array on it")
+            return _packed_run(item, store, when)
         dtype, length = np.dtype(slot.kind), item[0].length
         offset = store(item[0], dtype, [length], when)
         return PackedNumbers(slot.kind, (PackedArray(dtype, (offset, number_of(length))),))
@@ -91,6 +95,34 @@ def _packed(item: Any, store: Pack, number: Callable[[Any], Any], when: Value) -
     return number(item) if is_scalar else item
 
 
+def _packed_run(items: list[Any], store: Pack, when: Value) -> PackedRun:
+    samples = items[0].samples
+    item = templates.common(samples, active().top, {})
+    slot = RunSlot(item, ScalarSlot(int), samples, frozenset())
+    run = widened(items[0], item, samples)
+    spans = [(column, run.start, run.length) for column in run.columns]
+    spans += [(pool, index(0), used) for pool, used in map(partial(_pool, run), slot.dtypes)]
+    parts = []
+    for tensor, start, count in spans:
+        dtype, source = dtype_of(tensor.type.element), replace(run, columns=(tensor,), start=start)
+        parts.append(PackedArray(dtype, (store(source, dtype, [count], when), number_of(count))))
+    return PackedRun(slot, (number_of(run.length), *parts))
+
+
+def _unpacked_run(slot: RunSlot, length: Any, arrays: Sequence[Array], outer: Base) -> Run:
+    def tensor(array: Array) -> Value:
+        read = memory.reader(array)
+        return builders.generate(array.extents, lambda at: read([at]), (None,))[0]
+
+    count = len(_types(slot.item))
+    pools = {array.dtype: (tensor(array), array.extents[0]) for array in arrays[count:]}
+    memory.link(token := new_token(), outer)
+    columns = tuple(map(tensor, arrays[:count]))
+    return Run(
+        index(0), _bounded(length), boolean(False), slot.item, slot.samples, columns, pools, token
+    )
+
+
 def samples_of(item: Any) -> list[Any]:
     """Two packed items like this one, which agree only in their types and extents."""
 
@@ -104,6 +136,8 @@ def _held(item: Any) -> Iterator[Base]:
     """What a list refers to, and its storage only copies."""
     if isinstance(item, Array):
         yield item.base
+    elif isinstance(item, Run):
+        yield item.token
     elif record := record_of(fresh(item)):
         yield record.token
     for part in parts_of(item):
@@ -284,6 +318,8 @@ def _unpacked(run: Run, packed: Any, when: Value) -> Any:
     if isinstance(packed, PackedNumbers):
         read = memory.reader(parts[0])
         container: Any = [of_numbers(packed.label, parts[0].extents[0], lambda at: read([at]))]
+    elif isinstance(packed, PackedRun):
+        container = [_unpacked_run(packed.label, parts[0], parts[1:], run.token)]
     elif isinstance(packed, PackedContainer):
         container = parts if packed.label is list else dict(zip(packed.label, parts, strict=True))
     elif isinstance(packed, Compound):

@@ -151,8 +151,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
 
 @implements(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    is_iterator = isinstance(iterator, Generator | Items) and iterator.stands_for is not range
-    if not is_iterator:
+    if not isinstance(iterator, Generator | Items):
         refuse(f"next() of this {python_type(iterator).__name__} is not supported")
     return traced(prelude.first)(iterator, *default)
 

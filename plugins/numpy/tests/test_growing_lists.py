@@ -247,6 +247,21 @@ def chosen_and_then_overwritten(a, n):
 
 
 @program
+def steps_of_either_sign(a, n):
+    step = int(a.sum()) % 5 - 2
+    span = range(1, n, step) if n > 3 else range(n, -4, step)
+    return span, list(span), len(span), a[1:-1:step] + 0, np.arange(n, 2, step)
+
+
+@program
+def lists_of_arrays_in_a_list(a, n):
+    groups = []
+    while len(groups) < n:
+        groups.append([a[:2] + x for x in a if x > len(groups) % 3])
+    return [np.sum(group) for group in groups]
+
+
+@program
 def spliced(a, n):
     order = list(range(len(a)))
     order[int(a.sum()) % 5 : n] = reversed(order[:3])
