@@ -4,6 +4,7 @@ from stepwell import Context, Function, Phase, Rewriter
 from stepwell_affine.loops import for_
 from stepwell_buffer.axioms import map_
 from stepwell_schedule.merge_kernels import KernelMerger
+from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
 from stepwell_schedule.recurrences import carry_last_write
 from stepwell_schedule.relayout import Relayout
@@ -18,6 +19,8 @@ def _through_loops(function: Function, threads: int) -> Function:
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
     function = Rewriter([carry_last_write, skip_idle_trips]).function(function)
+    if threads > 1:
+        function = Privatizer(threads).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
 
 

@@ -13,6 +13,7 @@ from stepwell_affine.loops import for_, for_range
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
 from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, map_
+from stepwell_buffer.shaped import extents_of
 
 TARGETS = [Target(16, 16, 16, threads=3), Target(), Target(64, 32, 1, threads=4)]
 PHASES = ("schedule.raise_loops", "schedule.share", "schedule.decide", "schedule.expand")
@@ -211,3 +212,23 @@ def test_points_that_have_stopped_skip_their_trips(target):
     (loop,) = [op for op in lowered.walk() if op.axiom is for_]
     assert not loop.effects
     assert_same_everywhere(module_of(build), [*squares(1), np.int64(9)], target)
+
+
+@pytest.mark.parametrize(("is_sum", "trips"), [(True, 70_001), (True, 100), (False, 70_001)])
+def test_threads_add_to_copies_of_a_table(is_sum, trips):
+    def build(keys, table):
+        def count(i):
+            at = from_int(keys[i]) % 7
+            table[at] = table[at] + keys[i] if is_sum else table[at] * 3 + keys[i]
+
+        for_range(0, extents_of(keys)[0], count)
+
+    compiler = Compiler(verifies=True)
+    compiler.backend.target = TARGETS[2]
+    module = module_of(build, (BufferType(I64, (None,)), BufferType(I64, (7,))))
+    assert testing.count(compiler.lower(module, "schedule.share"), "affine.parallel") == is_sum
+    keys, found, expected = np.arange(trips) ** 2, np.ones(7, np.int64), np.ones(7, np.int64)
+    compiler.compile(module)(keys, found)
+    serial = Compiler(Settings(disable=["schedule.share"]))
+    serial.compile(module)(keys, expected)
+    np.testing.assert_array_equal(found, expected)

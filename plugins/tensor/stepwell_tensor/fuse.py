@@ -28,15 +28,19 @@ from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce, reduce_extents
 from stepwell_affine.ranges import BOUNDS, form
 from stepwell_arith.axioms import LANEWISE
+from stepwell_arith.types import size_of
 from stepwell_buffer.kernels import dependences, is_long
 from stepwell_tensor.arrange import arrange
 from stepwell_tensor.axioms import dim, generate, get, is_tensor, update
+from stepwell_tensor.hoist import hoist
 from stepwell_tensor.prune import prune
 from stepwell_tensor.reading import KERNELS, tensors_consumed, tensors_used
 from stepwell_tensor.siblings import merge_siblings
 
 _DEEPEST = 40  # producers inside one another; `schedule.share` joins the kernels of a longer chain
 _GUESSED_EXTENT = 1000
+_CACHED_BYTES = 4 << 20
+_UNCACHED = 6
 
 
 class _Site(NamedTuple):
@@ -152,7 +156,7 @@ class _Planner:
             is_copy = _cost(op.regions[0]) <= 1 and not divides
             return None if is_copy else "each element is read many times"
         extra = self.costs[op.result] - 1  # reading a stored element costs something too
-        is_cheap = extra * (len(sites) - 1) <= self.spare_cost
+        is_cheap = extra * (len(sites) - 1) <= self.spare_cost * _cost_of_storing(op.result)
         return None if is_cheap else f"it would be computed {len(sites)} times"
 
     def _is_epilogue(self, op: Op, site: _Site) -> bool:
@@ -239,6 +243,14 @@ class _Reads:
         return False
 
 
+def _cost_of_storing(tensor: Value) -> int:
+    """How many times as much it costs as it would if the tensor stayed in a core's own cache."""
+    if None in tensor.type.shape:
+        return _UNCACHED // 2
+    size = math.prod(tensor.type.shape) * size_of(tensor.type.element)
+    return _UNCACHED if size > _CACHED_BYTES else 1
+
+
 def _reduces(op: Op) -> bool:
     return any(inner.axiom is reduce and is_long(inner) for inner in op.walk())
 
@@ -292,7 +304,7 @@ def take_extent_from_producer(new: _Inliner, op: Op) -> Replacement:
 
 
 def _run(function: Function, context: Context) -> Function:
-    function = merge_siblings(arrange(prune(function)))
+    function = merge_siblings(arrange(hoist(prune(function))))
     inlined: set[Value] = set()
     _Planner(function.body, inlined, context.options["spare-cost"]).plan()
     if inlined or context.rules:
