@@ -33,7 +33,7 @@ from stepwell_numpy.prelude_collections import Deque, Row, Rows
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.templates import ScalarSlot
-from stepwell_numpy.trace import attempt, current, ensure
+from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure
 from stepwell_numpy.values import (
     Array,
     Choice,
@@ -49,6 +49,7 @@ from stepwell_numpy.values import (
 )
 
 _MOST_BRANCHES = 64  # items among which an index may choose by branching
+_BRANCHING = "index"  # the site of all indices that no unrolling has made constants
 
 
 def _needs_run(items: Any, key: Any) -> bool:
@@ -90,10 +91,14 @@ def get_item(items: Any, key: Any) -> Any:
             if type(option) is list and (record := record_of(option)):
                 record.outer_site = getattr(record_of(items), "site", None)
         return found
-    is_data = isinstance(key, Scalar) and current().depends_on_arrays(key.value)
     ensure(bool(items) or not is_integer(key), IndexError, "index out of range")
-    if not (is_data and len(items) <= _MOST_BRANCHES):
-        return attempt(operator.getitem, items, constant_key(items, key))
+    trace, may_branch = current(), isinstance(key, Scalar) and len(items) <= _MOST_BRANCHES
+    if not (may_branch and (_BRANCHING in trace.hashed or trace.depends_on_arrays(key.value))):
+        try:
+            return attempt(operator.getitem, items, constant_key(items, key))
+        except NeedsConstant as error:
+            error.site = _BRANCHING if may_branch else None
+            raise
     at = _position(items, key)
 
     def among(low: int, high: int) -> Any:

@@ -120,7 +120,6 @@ class Items(Template):
 class Container(Template):
     """A list or a dict that is one of several. It may change, if all of those might have."""
 
-    kind: Any
     items: tuple[Template]
     may_change: bool
     sources: frozenset[Base] = field(compare=False)
@@ -140,11 +139,11 @@ class Container(Template):
 @dataclass(frozen=True)
 class Union(Template):
     options: tuple[Template, ...]
+    kinds: Sequence[Any] = field(compare=False)
 
     def take_apart(self, value: Any) -> list[Value]:
         given = _options(value)
-        kinds = [_kind_of(option) for option in self.options]
-        homes = [kinds.index(_kind(each, _ANY_LIST in kinds)) for each in given]
+        homes = [self.kinds.index(_kind(each, _ANY_LIST in self.kinds)) for each in given]
         tag = index(homes[0] if homes else 0)
         for number, home in enumerate(homes[1:], start=1):
             tag = choose(value.tag.eq(number), home, tag)
@@ -282,16 +281,6 @@ def _kind(value: Any, joins_lists: bool = False) -> Any:
     return Fixed(value)
 
 
-def _kind_of(template: Template) -> Any:
-    match template:
-        case ArraySlot():
-            return template.dtype.str, template.ndim, template.writeable
-        case ScalarSlot() | Items() | Container():
-            return template.kind
-    assert isinstance(template, Fixed)
-    return _kind(template.value, is_growing(template.value))
-
-
 def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
     """The narrowest template of these values, for use in the `outer` scope.
 
@@ -309,7 +298,7 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
         kinds += [_kind(option, joins)] * (_kind(option, joins) not in kinds)
     if len(kinds) > 1:
         by_kind = ([each for each in options if _kind(each, joins) == kind] for kind in kinds)
-        return Union(tuple(common(alike, outer, known) for alike in by_kind))
+        return Union(tuple(common(alike, outer, known) for alike in by_kind), kinds)
     if len(options) > len(values):
         raise _lists_differ()
     first = values[0]
@@ -327,7 +316,7 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
         records = [record_of(value) for value in values]
         may_change = all(record and not record.token.is_copy for record in records)
         tokens = frozenset(record.token for record in records if record)
-        return Container(kinds[0], (_contents(values, kinds[0], outer, known),), may_change, tokens)
+        return Container((_contents(values, kinds[0], outer, known),), may_change, tokens)
     return _contents(values, kinds[0], outer, known)
 
 

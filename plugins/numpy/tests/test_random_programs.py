@@ -1,6 +1,7 @@
 """Random programs with control flow, aliases, views and updates do what plain Python does."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -39,6 +40,14 @@ RULES = {
             "I in (0, 2)", "F in reversed(A)"],
     "leave": ["return $float", "return A", "return $int, A[$slice]", "raise KeyError(1)"],
 }  # fmt: skip
+# A third of the programs also have lists of numbers (P), a list of arrays and a dict.
+CONTAINERS = ["p = []", "q = [1.5, 2]", "rows = [a + 0]", "d = {'f': 0, 'p': q}"]
+CHANGES = ["P.append($float)", "P.append($int)", "F = P.pop()", "F = P.pop(0)", "F = P[$at]",
+           "P[$at] = $float", "P = P[$slice]", "P = []", "P, P = P, P", "P += [$float]",
+           "I = len(P)", "F = sum(P)", "P = [e * 2 for e in A if $test]", "A[:1] = P[-1:]",
+           "rows.append(A + 0)", "rows.append(A)", "A = rows[$at]", "A = rows.pop()",
+           "A = np.concatenate(rows)", "d['f'] += $float", "d['p'] = P", "d['p'].append(F)",
+           "F = d['f']", "P = P + P", "P.insert($at, F)"]  # fmt: skip
 HELPERS = """
 def pick(p, q):
     if p > q:
@@ -55,12 +64,13 @@ def bump(w, stop):
 
 class Writer:
     def __init__(self, rng):
-        self.rng = rng
+        self.rng, self.has_containers = rng, rng.random() < 1 / 3
 
     def expand(self, rule, depth=0):
-        options = RULES[rule]
+        is_change = rule == "simple" and self.has_containers and self.rng.random() < 0.6
+        options = CHANGES if is_change else RULES[rule]
         text = self.rng.choice([o for o in options if "$" not in o] if depth > 2 else options)
-        names = {"A": ARRAYS, "I": INTS, "F": FLOATS}
+        names = {"A": ARRAYS, "I": INTS, "F": FLOATS, "P": "pq"}
         head, *rest = "".join(self.rng.choice(names.get(c, c)) for c in text).split("$")
         for piece in rest:
             inner = next(name for name in RULES if piece.startswith(name))
@@ -93,6 +103,10 @@ class Writer:
         copies = [f"{name} + 0" for name in self.rng.sample(ARRAYS, 2)]
         results = ", ".join([*INTS, *FLOATS, *copies, self.rng.choice(ARRAYS)])
         lines = [line.removeprefix("    ") for line in self.block(0, False)]
+        if self.has_containers:
+            # An array from a list of run-time length comes back as a copy.
+            lines = [re.sub(r"return (\w|.*\])$", r"return \1 + 0", x) for x in CONTAINERS + lines]
+            results += " + 0, p, q, d, [row + 0 for row in rows]"
         return "\n".join([*START, *lines, f"return {results}"])
 
 
