@@ -103,3 +103,12 @@ def test_a_filter_keeps_its_last_output_in_a_register():
     module = lowered(smooth, tuple(NUMBERS.random((2, 50))), "schedule.share")
     (loop,) = (op for op in module.walk() if op.axiom is for_)
     assert [op.axiom.name for op in loop.walk()].count("buffer.read") == 1
+
+
+def test_a_column_that_every_row_reads_is_gathered_once():
+    def spread(a, at):
+        return a[0][:, None] * a[:, 1] - a[at, 2]
+
+    module = lowered(spread, (NUMBERS.random((40, 30)), NUMBERS.permutation(40)), "schedule.share")
+    sizes = [op.result.type.shape for op in module.walk() if op.axiom.name == "buffer.alloc"]
+    assert sizes.count((40,)) == 2

@@ -4,6 +4,7 @@ from stepwell import Context, Function, Phase, Rewriter
 from stepwell_affine.loops import for_
 from stepwell_buffer.axioms import map_
 from stepwell_schedule.merge_kernels import KernelMerger
+from stepwell_schedule.pack_reads import pack_reads
 from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
 from stepwell_schedule.recurrences import carry_last_write
@@ -32,7 +33,7 @@ def _run(function: Function, context: Context) -> Function:
     if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
         function = Rewriter([join_nested_kernels]).function(function)
     if function.attrs.get("distinct"):
-        function = Relayout().apply(function)
+        function = pack_reads(Relayout().apply(function))
     for rewriter in (StageRoller(threads), LoopSharer()):
         function = rewriter.apply(function)
     return function
