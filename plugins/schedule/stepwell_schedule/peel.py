@@ -25,6 +25,7 @@ from stepwell_schedule.kernel import Kernel
 _CHOICES = (compare, min_, max_)
 _LONGEST_UNROLLED = 8
 _NARROW_BORDERS = 32
+_LONG_ROW = 128
 
 
 class _Interior:
@@ -97,12 +98,19 @@ def peeled(kernel: Kernel) -> Callable[[], None] | None:
 def _in_parts(kernel: Kernel, axis: int, interior: _Interior) -> None:
     extent = kernel.op.operands[axis]
     start, stop = interior.bounds(extent)
-    _part(kernel, axis, stop - start, lambda j: [start + j], [Rule(_CHOICES, interior.settle)])
-    borders = extent - (stop - start)
-    if costs.typical(form(borders)) <= _NARROW_BORDERS:
+    borders, settle = extent - (stop - start), [Rule(_CHOICES, interior.settle)]
+
+    def with_narrow_borders(*row: Value) -> None:
         beside = lambda j: [choose(j < start, j, j + (stop - start))]  # noqa: E731
-        _part(kernel, axis, borders, beside, expansion="map", vector=None)
+        _part(kernel, axis, stop - start, lambda j: [start + j], settle, row)
+        _part(kernel, axis, borders, beside, (), row, expansion="map", vector=None)
+
+    if costs.typical(form(borders)) <= _NARROW_BORDERS:
+        # The ends of a long row are done while that row is in the cache of the core that has it.
+        is_long = axis == len(kernel.axes) - 1 and costs.guess(extent) >= _LONG_ROW
+        for_each(kernel.op.operands[: axis * is_long], with_narrow_borders)
     else:
+        _part(kernel, axis, stop - start, lambda j: [start + j], settle)
         _part(kernel, axis, start, lambda j: [j])
         _part(kernel, axis, extent - stop, lambda j: [stop + j])
 
@@ -113,14 +121,19 @@ def _part(
     count: Value,
     coordinates: Callable[[Value], Iterable[Value]],
     rules: Sequence[Rule] = (),
+    row: Sequence[Value] = (),
     **decisions: Any,
 ) -> None:
-    """The kernel with `count` points along an axis, each of which does some of the old ones."""
+    """The kernel with `count` points along an axis, each of which does some of the old ones.
 
-    def body(*point: Value) -> None:
+    `row` has the coordinates on its first axes, if those are settled.
+    """
+
+    def body(*rest: Value) -> None:
+        point = (*row, *rest)
         for coordinate in coordinates(point[axis]):
             moved = (*point[:axis], coordinate, *point[axis + 1 :])
             Rewriter(rules).inline(kernel.op.regions[0], *moved)
 
     extents = kernel.op.operands
-    for_each([*extents[:axis], count, *extents[axis + 1 :]], body, **decisions)
+    for_each([*extents[len(row) : axis], count, *extents[axis + 1 :]], body, **decisions)

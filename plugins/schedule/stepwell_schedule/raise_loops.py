@@ -14,6 +14,7 @@ from stepwell_affine.ranges import form, interval
 from stepwell_buffer.axioms import for_each, map_
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.sink_loops import only_kernel
 from stepwell_schedule.trips import lent_memory, why_dependent
 
 _MOST_UNROLLED_TRIPS = 4
@@ -98,6 +99,11 @@ def why_kept_in_order(op: Op, lent: set[Value]) -> str | None:
     is_heavy = costs.typical(costs.work(loop, op.regions[0].ops)) > _HEAVY_TRIP
     if is_heavy and interval(span)[0] < _MANY_TRIPS and {map_, reduce} & op.regions[0].axioms:
         return "the kernels in it have the threads"
+    ends = [a.coordinates[-1] for a in loop.accesses if a.writes and len(a.coordinates) > 1]
+    is_interleaved = any(op.regions[0].params[0] in loop.varies(end) for end in ends)
+    has_kernels = map_ in op.regions[0].axioms and only_kernel(op) is None
+    if is_interleaved and has_kernels and interval(span)[1] < _MANY_TRIPS:
+        return "threads would write to the same cache lines"
     return None
 
 
