@@ -17,12 +17,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell import Op, Value, inline
-from stepwell.structure import boolean, branch
+from stepwell import Axiom, Op, Value, inline
+from stepwell.structure import CARRIES, boolean, branch
 from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_, for_range, in_parallel, reduce
 from stepwell_affine.ranges import MAX_EXTENT, at_most
+from stepwell_arith.expand_math import ROUTINES
 from stepwell_buffer.axioms import for_each, read
 from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_schedule import costs
@@ -35,6 +36,7 @@ _FEWEST_THREADED_ROWS = 8
 _LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
 _ROWS_SHARING_A_READ = 4
 _FEWEST_SHARED_READS = 6
+_HEAVIEST_INTERLEAVED = 300
 _MOST_LANES = 64
 _MOST_COPIES = 32
 
@@ -206,13 +208,28 @@ def _rows_that_share_reads(
     return None
 
 
+def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
+    """Whether it iterates or evaluates polynomials, with work enough to repay twice the code."""
+    inner = [each for op in ops for each in op.walk()]
+    iterates = any(op.axiom in CARRIES for op in inner) and read not in _axioms_in_loops(inner)
+    has_chains = iterates or any(op.axiom in ROUTINES for op in inner)
+    is_large = not site.is_nested and not at_most(costs.work(kernel), 8 * site.grain)
+    fits = site.target.vector_registers >= 32 and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
+    return has_chains and is_large and fits
+
+
+def _axioms_in_loops(ops: Sequence[Op]) -> set[Axiom]:
+    return {axiom for op in ops if op.axiom in CARRIES for axiom in op.regions[0].axioms}
+
+
 def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
     """Several of the machine's vectors, whose instructions then interleave."""
     native = max(site.target.vector_bytes // kernel.widest, 2)
     reductions = _accumulating(ops)
     accumulators = sum(len(op.results) for op in reductions) * copies
     is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
-    vectors = 4 if 1 <= accumulators <= 2 and is_light else 2
+    waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
+    vectors = 4 if waits else 2
     strides = [kernel.stride(access, loop) for access in accesses_in(ops)]
     if any(stride not in (-1, 0, 1) for stride in strides):
         vectors = 1

@@ -35,23 +35,31 @@ class _Survey:
         self.written: set[Value] = set()
         self.names: dict[Value, set[Value | None]] = defaultdict(set)
         self.is_decided = False
-        self._visit(op, 1, [])
+        self._visit(op, [], [])
 
-    def _visit(self, op: Op, count: int, long: Sequence[Value]) -> None:
+    def _visit(self, op: Op, around: Sequence[Op], long: Sequence[Value]) -> None:
         """`long` has the loops around the op that could go in lanes, the innermost last."""
         is_access = op.axiom in (read, write)
         passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
         for buffer in filter(is_buffer, passed if op.axiom is not dim else ()):
             self.names[memory_of(buffer)].add(buffer if is_access else None)
         if is_access:
-            self._vote(Access.of(op), count, long)
+            self._vote(Access.of(op), self._count(op, around, long), long)
         if op.regions:
             self.is_decided |= bool(loops_of(op) and op.decisions)
             fewest = _FEWEST_LANES * (4 if long and op.axiom is reduce else 1)  # merging costs
             own = [loop for loop, n in loops_of(op).items() if costs.guess(n) >= fewest]
             long = [*long, *own] if own and is_leaf(op) else long
             for inner in (inner for region in op.regions for inner in region.ops):
-                self._visit(inner, count * costs.trips(op), long)
+                self._visit(inner, [*around, op], long)
+
+    def _count(self, access: Op, around: Sequence[Op], long: Sequence[Value]) -> int:
+        """How often it runs, if it leaves the loops inside the lanes that it does not depend on."""
+        varies = frozenset().union(*(self.depends.get(value, ()) for value in access.operands))
+        owners = [loop.op for loop in long[-1:]]
+        depth = around.index(owners[0]) + 1 if owners else len(around)
+        inner = [op for op in around[depth:] if not varies.isdisjoint(op.regions[0].params)]
+        return math.prod(map(costs.trips, [*around[:depth], *inner]))
 
     def _vote(self, access: Access, count: int, long: Sequence[Value]) -> None:
         if access.writes:
