@@ -76,7 +76,9 @@ def attempt(case):
         if is_compiled:
             compiler.code(compiler.parse(SAMPLE))
     except PluginError:
-        if compiler.settings.pipeline is None and not compiler.settings.disable:
+        if compiler.settings.pipeline is None and not (
+            compiler.settings.disable or compiler.unloaded
+        ):
             raise  # otherwise a phase may rightly find that an earlier one is missing
     except StepwellError:
         pass
