@@ -25,6 +25,7 @@ from stepwell_numpy import (
     memory,
     objects,
     prelude,
+    python_draws,
     reduction_calls,
     scans,
     scatters,
@@ -186,7 +187,7 @@ class Calls:
         if name in ATTRIBUTES:
             return ATTRIBUTES[name](owner)
         if name not in METHODS or (
-            kind in PYTHON_NUMBERS and name not in ("conjugate", "bit_length")
+            kind in PYTHON_NUMBERS and name not in ("conjugate", "bit_length", "is_integer")
         ):
             refuse(
                 f"{kind.__name__}.{name} is not supported", suggest(name, [*METHODS, *ATTRIBUTES])
@@ -200,6 +201,10 @@ class Calls:
                 return on_each_option(lambda option: self.call(option, args, kwargs), callee)
             case objects.Bound(_, (function, given, named)):
                 return self.call(function, (*given, *args), {**named, **kwargs})
+            case Method("shuffle", build, receiver) if len(args) == 1 and not isinstance(
+                args[0], Choice
+            ):
+                return build(receiver, *args, **kwargs)
             case Method(name, build, receiver) if is_nest(receiver) or type(receiver) is str:
                 return call_if_taken(name, build, (receiver, *args), kwargs)
             case Method(name, build, receiver):
@@ -210,6 +215,8 @@ class Calls:
             case functools._lru_cache_wrapper():
                 cached = fallbacks.left_to_numpy(callee)  # it is taken to have no effects
                 return over_options(partial(call_if_taken, _name_of(callee), cached), args, kwargs)
+            case MethodType() if draw := python_draws.builder_of(callee):
+                return call_if_taken(callee.__name__, draw, args, kwargs)
             case Jitted():
                 return self.call(callee.__wrapped__, args, kwargs)
             case MethodType() if isinstance(
@@ -226,9 +233,11 @@ class Calls:
 
     def _call_unlisted(self, name: str, callee: Any, args: Any, kwargs: Any) -> Any:
         allowed = ALLOWED.get(callee) if _is_hashable(callee) else None
+        if is_random(source := getattr(callee, "__self__", None)) and callee.__name__ == "shuffle":
+            return self.call(self.attribute(source, "shuffle"), args, kwargs)
         if build := allowed or draws.builder_of(callee) or fallbacks.builder_of(callee):
             return _on_arrays(partial(call_checked, name, build), args, kwargs)
-        if build := texts.logging_builder(callee):
+        if build := texts.reporter_of(callee) or python_draws.builder_of(callee):
             return call_if_taken(name, build, args, kwargs)
         refuse_if_dtype_varies(callee)
         if python_type(callee) is FunctionType and not _is_numpys(callee):
@@ -264,6 +273,8 @@ def _call_listed(name: str, callee: Any, build: Any, args: Any, kwargs: Any) -> 
         checked = partial(call_checked, name, build)
     if callee in JOINS:
         return over_options(checked, args, kwargs)
+    if callee is np.repeat and args[1:]:
+        args = (args[0], as_arrays(args[1], np.dtype(np.intp)), *args[2:])
     dtype = None
     if callee in (np.array, np.asarray):
         dtype = kwargs.get("dtype", args[1] if args[1:] else None)

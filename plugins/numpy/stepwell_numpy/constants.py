@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Callable
 from types import EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -14,7 +15,7 @@ from stepwell_numpy.trace import attempt, refuse
 
 IMMUTABLE = (
     *(int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
-    *(np.generic, np.dtype, np.finfo, np.iinfo),
+    *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
 _STATELESS = (NoneType, EllipsisType, type, FunctionType, ModuleType, np.ufunc)
 

@@ -261,6 +261,12 @@ def on_each_option(action: Callable[[Any], Any], value: Any) -> Any:
     return from_option(0)
 
 
+def with_one_list(value: Any) -> Any:
+    """A `Choice` among several lists as one among fewer, since lists of any lengths can meet."""
+    lists = [each for each in getattr(value, "options", ()) if type(each) is list]
+    return on_each_option(lambda same: same, value) if lists[1:] else value
+
+
 def over_options(action: Callable[..., Any], *args: Any) -> Any:
     """`action(*args)`, where no `Choice` is left in the arguments or in the lists among them."""
     choice = next(_choices(args), None)

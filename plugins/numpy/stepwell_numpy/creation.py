@@ -139,7 +139,12 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 
 @implements(np.array)
-def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Array:
+def array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
+) -> Array:
+    if least := constant_int(ndmin, "`ndmin`"):
+        made = array(object, dtype, copy=copy, order=order)
+        return with_unit_axes(made, range(least - made.ndim)) if least > made.ndim else made
     wanted = dtype_of(object) if dtype is None else memory.dtype_from(dtype)
     source = as_array(object, wanted)
     axes = axis_order(order, source.ndim, source)

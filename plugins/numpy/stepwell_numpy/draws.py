@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from stepwell_numpy import prelude
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
 from stepwell_numpy.operands import axis_of, common_extents, is_listed
 from stepwell_numpy.scalars import as_index, is_integer
-from stepwell_numpy.trace import refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, Compound, Stream, is_random, python_type
 
 _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel hypergeometric
@@ -74,6 +75,8 @@ def draw(name: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = python_type(source)
     if name not in _SHAPES or not hasattr(kind, name):
         refuse(f"{kind.__name__}.{name} is not supported")
+    if name == "shuffle" and len(args) == 1 and type(args[0]) is list:
+        return current().call(prelude.shuffle_by, [current().attribute(source, name), *args], {})
     method, spare = getattr(kind, name), _spare(kind)
     signature = inspect.signature(method)
     samples = {p: 1 for p in signature.parameters if p not in ("axis", *_OPTIONS)}

@@ -422,6 +422,7 @@ _NAMING: dict[type, Callable[..., Any]] = {
 
 
 def _unpacked(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
+    value = collected(value) if isinstance(value, Instance | Generator) else value
     stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
     if ((isinstance(value, Array) and value.ndim) or is_growing(value)) and not stars:
         require_equal(

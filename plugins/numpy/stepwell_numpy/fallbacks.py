@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import cmath
 from collections.abc import Callable
+from inspect import signature
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from stepwell import CompileError
+from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row
+from stepwell_numpy.operands import require_equal
 from stepwell_numpy.table import call_checked, implements
-from stepwell_numpy.trace import NeedsConstant, Untracked
+from stepwell_numpy.trace import NeedsConstant, Untracked, current, refuse
+from stepwell_numpy.values import Array
 
 _BY_MODULE = {
     np: """array_equiv choose cumulative_prod cumulative_sum fix
@@ -70,21 +74,40 @@ def builder_of(callee: Any) -> Callable[..., Any] | None:
     return None
 
 
+def _into(out: Array, result: Any) -> Array:
+    if not isinstance(result, Array) or (result.dtype, result.ndim) != (out.dtype, out.ndim):
+        refuse("`out` must have the dtype and the rank of the result", "assign the result to it")
+    for pair in zip(out.extents, result.extents, strict=True):
+        require_equal(*pair, "`out` has the wrong shape")
+    assign(out, result)
+    return out
+
+
 def compiled_or_called(
     name: str, build: Callable[..., Any], fallback: Callable[[], Any], args: Any, kwargs: Any
 ) -> Any:
     """If NumPy cannot be called either, the reason given is the compiler's."""
+    if isinstance(out := kwargs.get("out"), Array) and "out" not in signature(build).parameters:
+        rest = {key: value for key, value in kwargs.items() if key != "out"}
+        return _into(out, compiled_or_called(name, build, fallback, args, rest))
     try:
         return call_checked(name, build, args, kwargs)
-    except (NeedsConstant, Untracked):
+    except Untracked:
         raise
     except CompileError as error:
+        needed = getattr(error, "value", None)
+        if isinstance(error, NeedsConstant) and not (
+            needed is not None and current().depends_on_arrays(needed)
+        ):
+            raise  # unrolling may give it
         if name.rpartition(".")[2] in _MAY_GIVE_VIEWS:
             raise
         refusal = error
     try:
         return fallback()(*args, **kwargs)
     except (NeedsConstant, Untracked):
+        if isinstance(refusal, NeedsConstant):
+            raise refusal from None
         raise
     except CompileError:
         raise refusal from None

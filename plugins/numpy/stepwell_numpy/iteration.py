@@ -20,7 +20,7 @@ from stepwell_affine.axioms import index
 from stepwell_affine.ranges import GREATEST, at_most, form
 from stepwell_numpy import indexing, runs
 from stepwell_numpy.containers import changing, fresh, owned
-from stepwell_numpy.control import counted_loop, on_each_option, over_options
+from stepwell_numpy.control import counted_loop, on_each_option, over_options, with_one_list
 from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
@@ -132,7 +132,7 @@ def _of_container(container: Any) -> Items:
     def item(i: Value) -> Any:
         require_length(container, length)
         if is_growing(fresh(container)):
-            return runs.item_at(container[0], i)
+            return with_one_list(runs.item_at(container[0], i))
         at = current().constant(i, "a position in this list")
         return (container if isinstance(container, Sequence) else list(container))[at]
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from stepwell_affine.algebra import maximum, minimum, product
 from stepwell_affine.axioms import index
+from stepwell_numpy.control import either
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
 from stepwell_numpy.operands import as_array, axes_of, axis_of, common_extents
-from stepwell_numpy.scalars import as_index, constant_flag, is_integer, number_of
+from stepwell_numpy.scalars import as_index, is_integer, truth
 from stepwell_numpy.table import FUNCTIONS, implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
@@ -248,12 +249,23 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
     """The first power is the array itself, and negative powers of integers are floats."""
-    sample, array = 2, as_array(a)
-    if is_integer(n) and constant_flag(number_of(as_index(n).eq(1)), "whether the power is 1"):
-        sample = 1
-    elif is_integer(n) and array.dtype.kind in "biu":
-        sample = -1 if constant_flag(number_of(as_index(n) < 0), "the sign of the power") else 2
-    return Row(lambda a, n: a.shape, {"n": sample}).of(np.linalg.matrix_power)(array, n)
+    array = as_array(a)
+
+    def power(sample: int) -> Any:
+        return Row(lambda a, n: a.shape, {"n": sample}).of(np.linalg.matrix_power)(array, n)
+
+    def by_sign() -> Any:
+        is_negative = _settled(as_index(n) < 0) & (array.dtype.kind in "biu")
+        return either(is_negative, partial(power, -1), partial(power, 2))
+
+    if not is_integer(n):
+        return power(2)
+    return either(_settled(as_index(n).eq(1)), partial(power, 1), by_sign)
+
+
+def _settled(condition: Any) -> Any:
+    known = current().decide(condition, insist=True)
+    return condition if known is None else truth(known)
 
 
 # Fourier transforms

@@ -14,7 +14,7 @@ from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import index, to_int
 from stepwell_numpy import indexing, joining, memory, runs
 from stepwell_numpy.containers import changing, fresh, owned, record_of
-from stepwell_numpy.control import either, on_each_option, over_options
+from stepwell_numpy.control import either, on_each_option, over_options, with_one_list
 from stepwell_numpy.iteration import (
     Items,
     Range,
@@ -56,7 +56,9 @@ def _needs_run(items: Any, key: Any) -> bool:
     """A run-time key reaches numbers where they are stored. Other items it must first pick."""
     if is_growing(items):
         return True
-    are_numbers = all(isinstance(x, Scalar | Run) or is_number(x) for x in leaves_of(_plain(items)))
+    are_numbers = all(
+        isinstance(x, Scalar | Run | None) or is_number(x) for x in leaves_of(_plain(items))
+    )
     return not is_constant(key) and bool(items) and are_numbers
 
 
@@ -86,7 +88,7 @@ def get_item(items: Any, key: Any) -> Any:
             return _sliced(runs.run_of(items), key)
         return owned(attempt(operator.getitem, items, constant_key(items, key)))
     if _needs_run(items, key):
-        found = runs.item_at(runs.run_of(items), _position(items, key))
+        found = with_one_list(runs.item_at(runs.run_of(items), _position(items, key)))
         for option in getattr(found, "options", [found]):
             if type(option) is list and (record := record_of(option)):
                 record.outer_site = getattr(record_of(items), "site", None)
@@ -130,7 +132,9 @@ def set_item(items: list[Any], key: Any, value: Any) -> None:
     elif isinstance(key, slice):
         contents = unrolled(value)
         attempt(operator.setitem, as_static(items), constant_key(items, key), contents)
-    elif _needs_run(items, key):
+    elif _needs_run(items, key) or (
+        items and isinstance(key, Scalar) and current().depends_on_arrays(key.value)
+    ):
         run = runs.with_item(runs.run_of(items), _position(items, key), value)
         changing(items)[:] = [run]
     else:

@@ -24,10 +24,10 @@ from stepwell_numpy import (
 )
 from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed, overrides
-from stepwell_numpy.containers import changing, record_of
+from stepwell_numpy.containers import changing, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.flats import Flat
-from stepwell_numpy.iteration import length_of, unrolled
+from stepwell_numpy.iteration import Items, items_of, length_of, make_range, unrolled
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.nesting import leaves_of
 from stepwell_numpy.objects import has_special, special
@@ -107,6 +107,9 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
         fail(TypeError, "unsupported operand type: 'NoneType'")
     if isinstance(a, Array) or isinstance(b, Array):
         return _on_arrays(action, a, b, a if in_place and isinstance(a, Array) else None)
+    if action is operator.or_ and type(a) is type(b) is dict:
+        (merged := changing(a) if in_place else owned(a.copy())).update(b)
+        return merged
     if isinstance(a, tuple | list) or isinstance(b, tuple | list):
         return _on_sequences(action, a, b, in_place)
     if is_constant((a, b)):
@@ -323,11 +326,24 @@ def _get_item(container: Any, key: Any) -> Any:
         return look_up(container, key, partial(fail_with, missing))
     if container is np.s_:
         return key
+    if python_type(container) is range and not is_constant((container, key)):
+        return _of_range(items_of(container), key)
     if type(container) is str and container and isinstance(key, Scalar):
         return texts.character(container, indexing.position(key, length_of(container), "a string"))
     if not isinstance(container, str | bytes | range):
         refuse(f"indexing this {python_type(container).__name__} is not supported")
     return attempt(operator.getitem, container, lists.constant_key(container, key))
+
+
+def _of_range(items: Items, key: Any) -> Any:
+    if not isinstance(key, slice):
+        return items.item(items.start + indexing.position(key, items.length, "a range"))
+    start, step, length = indexing.slice_of(key, items.length)
+    first, second = (items.item(items.start + start + n * step) for n in (0, 1))
+    gap = binary(operator.sub, second, first)
+    return make_range(
+        first, binary(operator.add, first, binary(operator.mul, gap, number_of(length))), gap
+    )
 
 
 def _read_array(array: Array, key: Any) -> Any:

@@ -285,3 +285,25 @@ def trim_zeros(filt, trim="fb"):
     return filt[
         kept[0] if "f" in trim.lower() else 0 : kept[-1] + 1 if "b" in trim.lower() else len(filt)
     ]
+
+
+def choice(below, seq):
+    if not len(seq):
+        raise IndexError("Cannot choose from an empty sequence")
+    return seq[below(len(seq))]
+
+
+def shuffle(below, x):
+    for last in range(len(x) - 1, 0, -1):
+        other = below(last + 1)
+        x[last], x[other] = x[other], x[last]
+
+
+def shuffle_by(shuffle_array, x):
+    order = np.arange(len(x))
+    shuffle_array(order)
+    x[:] = [x[at] for at in order]
+
+
+def is_integer(x):
+    return bool(x % 1 == 0)

@@ -51,6 +51,7 @@ from stepwell_numpy.values import (
     python_type,
 )
 
+_COPY_HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__")
 _ITERTOOLS = """accumulate chain compress count cycle dropwhile islice pairwise repeat starmap
     takewhile zip_longest"""
 _TRACED: Any = {
@@ -217,6 +218,8 @@ def _python_order(keys: Any, reverse: bool) -> Any:
 def _order_of(keys: Any, reverse: Any) -> Any:
     """Python itself sorts, so that ties and NaN come out as they do there."""
     is_reversed = constant_flag(reverse, "`reverse`")
+    firsts = [key[0] for key in keys if type(key) is tuple and key and type(key[0]) is str]
+    keys = firsts if len(set(firsts)) == len(keys) else keys  # as of a dict's items
     if is_constant(keys):
         return computed(
             lambda known: sorted(range(len(known)), key=known.__getitem__, reverse=is_reversed),
@@ -260,6 +263,10 @@ def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
         return collected(mapped(inner, items_of(value)))
     if is_nest(value):
         return owned(rebuilt(fresh(value), [inner(part) for part in parts_of(value)]))
+    has_hook = any(objects.has_special(value, name) for name in _COPY_HOOKS)
+    if isinstance(value, Instance) and not has_hook and objects.played_type(value) is value.label:
+        held = {name: inner(part) for name, part in fresh(value.attributes).items()}
+        return Instance(value.label, (owned(held, has_slots=True),))
     if isinstance(value, Scalar | Closure):
         return value
     if isinstance(value, Symbolic):
@@ -326,5 +333,7 @@ CONTAINER_METHODS.update(_METHODS)
 implements(dict.fromkeys)(
     lambda keys, value=None, /: _dict([(key, value) for key in unrolled(keys)])
 )
+implements(np.poly1d)(lambda c_or_r: objects.bound(np.polyval, creation.array(c_or_r)))
+implements(method="is_integer")(traced(prelude.is_integer))
 implements(method="tolist")(lists.to_list)
 implements(method="bit_length")(traced(prelude.bit_length))

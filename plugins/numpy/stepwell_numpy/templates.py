@@ -123,6 +123,7 @@ class Container(Template):
     items: tuple[Template]
     may_change: bool
     sources: frozenset[Base] = field(compare=False)
+    outer_site: Any = field(compare=False)
 
     def take_apart(self, value: Any) -> list[Value]:
         return self.items[0].take_apart(fresh(value))
@@ -131,7 +132,7 @@ class Container(Template):
         container = self.items[0].assemble(parts, made)
         record = record_of(owned(container))
         assert record
-        record.token.is_copy = not self.may_change
+        record.token.is_copy, record.outer_site = not self.may_change, self.outer_site
         made.append((record.token, self))
         return container
 
@@ -316,7 +317,8 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
         records = [record_of(value) for value in values]
         may_change = all(record and not record.token.is_copy for record in records)
         tokens = frozenset(record.token for record in records if record)
-        return Container((_contents(values, kinds[0], outer, known),), may_change, tokens)
+        site = next((each.outer_site for each in records if each and each.outer_site), None)
+        return Container((_contents(values, kinds[0], outer, known),), may_change, tokens, site)
     return _contents(values, kinds[0], outer, known)
 
 

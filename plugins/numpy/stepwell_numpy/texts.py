@@ -142,8 +142,13 @@ def _print(
     _with_text("print", show, args, sep, end, flush)
 
 
-def logging_builder(callee: Any) -> Callable[..., Any] | None:
-    """For `log.info` and its like, as methods of a logger or as functions of `logging`."""
+def reporter_of(callee: Any) -> Callable[..., Any] | None:
+    """For `np.testing`'s assertions, and for `log.info` and its like, as methods or functions."""
+    if str(getattr(callee, "__module__", "")).startswith(
+        "numpy.testing"
+    ) and callee.__name__.startswith("assert_"):
+        call = lambda args, kwargs: callee(*args, **kwargs)  # noqa: E731
+        return lambda *args, **kwargs: _with_text(callee.__name__, call, args, kwargs)
     function = getattr(callee, "__func__", callee)
     is_logging = isinstance(function, FunctionType) and function.__module__ == "logging"
     if not (is_logging and function.__name__ in _LEVELS):

@@ -127,6 +127,8 @@ EXACT = """
     operator.attrgetter("T")(m), heapq.nlargest(2, v), heapq.nsmallest(2, v), np.rollaxis(t, 2, 1), np.unstack(m)
     np.trim_zeros(v), np.asfortranarray(m), np.polymul(v, v), np.histogramdd(m, 2), np.broadcast_shapes(m.shape, n)
     h = list(v); bisect.insort_left(h, s); bisect.insort_right(h, s); heapq.heappushpop(h, s), h
+    np.poly1d(v[1:])(v), float(n).is_integer(), np.array(v, ndmin=2), list(range(n + 4)[1::2]), range(n)[-1]
+    np.dot(m, m, out=t[0, :, :3].copy()); np.round(x, out=y); np.testing.assert_equal(x, x); y
     b = Box(n); setattr(b, "held", s); b.held
     d = collections.defaultdict(int); d[s] += 1; d
     h = list(v); heapq.heapify(h); heapq.heappush(h, s); heapq.heappop(h), heapq.heapreplace(h, s), h

@@ -8,6 +8,7 @@ import heapq
 import itertools
 import logging
 import math
+import random
 import types
 
 import numpy as np
@@ -259,6 +260,33 @@ def lists_of_arrays_in_a_list(a, n):
     while len(groups) < n:
         groups.append([a[:2] + x for x in a if x > len(groups) % 3])
     return [np.sum(group) for group in groups]
+
+
+@program
+def slots_that_start_empty(a, n):
+    owner = [None] * 7
+    for i, x in enumerate(a):
+        owner[int(x)] = i
+    return owner, np.linalg.matrix_power(np.tri(2, dtype=int), int(a.sum()) % 4 - 1)
+
+
+@program
+def shuffled(a, n):
+    random.seed(n)
+    np.random.seed(n)
+    order = list(range(n + 1))
+    random.shuffle(order)
+    np.random.shuffle(order)
+    return order, random.choice(order), random.random(), np.diff(a, order[0] % 2 + 1)
+
+
+@program
+def grouped_and_split(a, n):
+    places = collections.defaultdict(list)
+    for i, x in enumerate(a):
+        places[x].append(i)
+    parts = np.split(a, np.flatnonzero(a > 4)), np.array_split(a, int(a.sum()) % 4)
+    return places, [part.sum() for part in parts[0]], [len(part) for part in parts[1]]
 
 
 @program
