@@ -22,6 +22,7 @@ from stepwell_affine.axioms import index, likely
 from stepwell_affine.loops import parallel, reduce
 from stepwell_buffer.axioms import copy, map_
 from stepwell_buffer.kernels import is_long
+from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
@@ -30,6 +31,7 @@ from stepwell_schedule.peel import peeled
 from stepwell_schedule.reshape import collapsed, unrolled
 from stepwell_schedule.share_loops import share_named_loops
 
+_RELUCTANCE = 4
 _MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
 
 
@@ -41,7 +43,7 @@ class Scheduler(Rewriter):
         self.context, self.expands = context, expands
         self.patterns = Patterns(context)
         self.is_nested = self.is_in_leaf = self.is_in_loop = False
-        self.peels = 0
+        self.peels, self.grain = 0, max(context.options["grain"], 1)
 
     @contextmanager
     def where(self, **state: int) -> Iterator[None]:
@@ -52,14 +54,23 @@ class Scheduler(Rewriter):
 
     def visit(self, op: Op) -> None:
         if op.axiom in CARRIES or op.axiom is parallel:
-            with self.where(is_in_loop=True, is_nested=self.is_nested or op.axiom is parallel):
+            is_nested = self.is_nested or op.axiom is parallel
+            is_mixed = not is_nested and self._keeps_data_on_one_core(op)
+            grain = self.grain * (_RELUCTANCE if is_mixed else 1)
+            with self.where(is_in_loop=True, is_nested=is_nested, grain=grain):
                 super().visit(op)
         else:
             super().visit(op)
 
+    def _keeps_data_on_one_core(self, loop: Op) -> bool:
+        """Whether a sizeable kernel in it has one thread. Moving the data to other cores for the
+        next kernel, and back, can cost more than they save."""
+        maps = (op for op in loop.regions[0].ops if op.axiom is map_)
+        works = (costs.work(Kernel(op)).constant or 0 for op in maps)
+        return any(self.grain // _RELUCTANCE <= work < 2 * self.grain for work in works)
+
     def site(self) -> Site:
-        grain = max(self.context.options["grain"], 1)
-        return Site(self.context.target, grain, self.is_nested, is_in_loop=self.is_in_loop)
+        return Site(self.context.target, self.grain, self.is_nested, is_in_loop=self.is_in_loop)
 
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
