@@ -346,15 +346,23 @@ class _Loop:
         path = _follow(scope, self.before, meeting.stale, run)
         return op, path, again[0] if again else boolean(False)
 
+    def _surely_runs(self, meeting: _Meeting) -> bool:
+        """It is asked only if a trip would rule out a type, or that two arrays are one."""
+        if not self.bounds:
+            return True
+        (start, stop), trace = self.bounds, current()
+        if meeting.twins:
+            return trace.assumes(start + 1, stop) or bool(trace.decide(start < stop, insist=True))
+        has_union = any(isinstance(each, Union | RunSlot) for each in meeting.template.walk())
+        return has_union and trace.assumes(start + 1, stop)
+
     def _finish(self, op: Op, meeting: _Meeting, again: Value) -> Any:
         builder, path, yields = self.builder, self.seen[-1], meeting.parts(-1)
         region = path.scope.close(yields if self.bounds else [again, *yields])
         results = builder.place(builder.finish(op, [region]))
         if path.ends and not self.bounds:
             raise Unreachable
-        has_union = any(isinstance(each, Union | RunSlot) for each in meeting.template.walk())
-        matters = has_union or meeting.twins
-        if not self.bounds or (matters and current().assumes(self.bounds[0] + 1, self.bounds[1])):
+        if self._surely_runs(meeting):
             meeting.twins = meeting.twins_in(meeting.values[-1:])
             # After at least one trip, a type that every trip leaves is the only one.
             pairs = zip(yields, results, strict=True)

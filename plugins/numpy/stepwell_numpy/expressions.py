@@ -7,7 +7,7 @@ import builtins
 import itertools
 import linecache
 import operator
-from collections.abc import Callable, Iterator, KeysView, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, GeneratorType
@@ -22,9 +22,8 @@ from stepwell_affine.axioms import index
 from stepwell_numpy import lists, operators, prelude, runs, texts
 from stepwell_numpy.calls import Calls
 from stepwell_numpy.comprehensions import Comprehension, as_function
-from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import Tail, changing, fresh, owned, record_of
-from stepwell_numpy.control import either, is_option, on_each_option
+from stepwell_numpy.control import either, on_each_option
 from stepwell_numpy.flow import assigned
 from stepwell_numpy.iteration import (
     Generator,
@@ -35,7 +34,8 @@ from stepwell_numpy.iteration import (
     iterable_of,
     unrolled,
 )
-from stepwell_numpy.objects import has_special, set_attribute, special, with_value
+from stepwell_numpy.membership import contains, is_same
+from stepwell_numpy.objects import set_attribute, with_value
 from stepwell_numpy.operands import require_equal
 from stepwell_numpy.prelude_collections import Dict, Rows, Set
 from stepwell_numpy.scalars import number_of, truth
@@ -44,15 +44,10 @@ from stepwell_numpy.trace import current, ensure, fail, literal, refuse
 from stepwell_numpy.values import (
     UNBOUND,
     Array,
-    Choice,
     Instance,
-    Scalar,
     Symbolic,
-    is_constant,
     is_growing,
-    is_random,
     parts_of,
-    python_type,
 )
 
 _SHORT_GENERATOR = 32  # items up to which one is unrolled, so that they can be fused
@@ -448,53 +443,8 @@ def _short_circuit(steps: Sequence[Callable[[], Any]], is_and: bool) -> Any:
 
 def _compared(op: ast.cmpop, a: Any, b: Any) -> Any:
     if isinstance(op, ast.Is | ast.IsNot):
-        return number_of(_is(a, b) if isinstance(op, ast.Is) else ~_is(a, b))
+        return number_of(is_same(a, b) if isinstance(op, ast.Is) else ~is_same(a, b))
     if isinstance(op, ast.In | ast.NotIn):
-        found = _contains(b, a)
+        found = contains(b, a)
         return number_of(found if isinstance(op, ast.In) else ~found)
     return operators.binary(OPERATORS[type(op)], a, b)
-
-
-def _is(a: Any, b: Any) -> Value:
-    if b is None or b is prelude.NOTHING:
-        return is_option(a, b)
-    return truth(on_each_option(lambda x: on_each_option(partial(_is_same_object, x), b), a))
-
-
-def _is_same_object(a: Any, b: Any) -> Any:
-    if isinstance(a, Instance) and isinstance(b, Instance):
-        a, b = a.attributes, b.attributes
-    records = record_of(a), record_of(b)
-    if a is not b and type(a) is type(b) and any(each and each.token.links for each in records):
-        refuse("whether these are the same object depends on a branch or a loop")
-    if a is not b and is_random(a) and is_random(b):
-        refuse("whether two random generators are the same object cannot be compiled")
-    if (
-        a is b
-        or python_type(a) is not python_type(b)
-        or not any(isinstance(x, Array | Scalar) for x in (a, b))
-    ):
-        return a is b
-    if python_type(a) is not bool:
-        refuse("whether two arrays or numbers are the same object cannot be compiled")
-    return operators.binary(operator.eq, a, b)
-
-
-def _contains(container: Any, item: Any) -> Value:
-    if isinstance(container, Choice):
-        return truth(on_each_option(lambda each: number_of(_contains(each, item)), container))
-    if has_special(container, "__contains__"):
-        return truth(operators.condition(special(container, "__contains__", item)))
-    if isinstance(container, dict | KeysView | frozenset):
-        container = tuple(container)
-    if isinstance(container, tuple | list) and not is_growing(container):
-        return operators.any_pair(True, [(each, item) for each in container])
-    if is_constant((item, container)):
-        return truth(computed(operator.contains, container, item))
-    if isinstance(container, Array):
-        return truth(current().call(np.any, [operators.binary(operator.eq, container, item)], {}))
-    if type(container) is str and texts.code_of(item) is not None:
-        return _contains(tuple(container), item)
-    if python_type(container) is str:
-        refuse("`in` with text that shows run-time values is not supported")
-    return truth(current().call(prelude.contains, [container, item], {}))

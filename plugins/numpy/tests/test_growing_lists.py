@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import stepwell
+from stepwell_numpy.snippets import compiling
 from stepwell_numpy.testing import assert_matches
 
 PROGRAMS = []
@@ -334,10 +335,10 @@ def functions_of_functions(a, n):
 
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_program(function):
-    jitted = stepwell.jit(function, backend="interp")
-    for size, n in [(20, 5), (0, 0), (1, 1), (7, 40)]:
-        assert_matches(jitted, np.arange(size) * 5.0 % 7, n)
-    assert_matches(function, np.arange(40) * 5.0 % 7, 37)
+    jitted = stepwell.jit(function)
+    with compiling("careful"):
+        for size, n in [(40, 37), (0, 0), (1, 1), (7, 5)]:
+            assert_matches(jitted, np.arange(size) * 5.0 % 7, n)
 
 
 def test_a_loop_that_appends_is_compiled_once():
