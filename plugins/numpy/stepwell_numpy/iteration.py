@@ -70,10 +70,20 @@ class Items(Symbolic):
     is_listed: bool = False
     is_spent: bool = False
     home: Scope = field(default_factory=lambda: active().scope)
+    container: Any = None
 
     @property
     def length(self) -> Value:
         return indexing.trips(self.start, self.stop, index(1), is_ascending=True)
+
+    def require_same_lengths(self) -> None:
+        """Of the lists and dicts that the items come from, after the last."""
+        if self.container is not None:
+            require_length(self.container, self.stop)
+            return
+        for part in self.parts:
+            if isinstance(part, Items):
+                part.require_same_lengths()
 
     def positions(self) -> list[Value]:
         """Each i, for unrolling."""
@@ -136,7 +146,15 @@ def _of_container(container: Any) -> Items:
         at = current().constant(i, "a position in this list")
         return (container if isinstance(container, Sequence) else list(container))[at]
 
-    return Items(type(container), index(0), length, item, items, not is_growing(container))
+    return Items(
+        type(container),
+        index(0),
+        length,
+        item,
+        items,
+        not is_growing(container),
+        container=container,
+    )
 
 
 def length_of(container: Any) -> Value:

@@ -29,7 +29,6 @@ from stepwell_numpy.iteration import (
     iterable_of,
     length_of,
     loop_or_unroll,
-    require_length,
 )
 from stepwell_numpy.scalars import as_index, number_of, truth
 from stepwell_numpy.trace import current
@@ -49,7 +48,6 @@ class Loops(Blocks):
 
     def _over_items(self, node: ast.For, iterable: Any) -> None:
         items, before = items_of(iterable), dict(self.variables)
-        length = length_of(iterable) if isinstance(iterable, list | dict) else None
 
         def unroll() -> None:
             self.variables = before
@@ -72,9 +70,9 @@ class Loops(Blocks):
         if self.flow.is_comprehension and is_short(items.length):
             items = replace(items, is_listed=True)
         loop_or_unroll(items, as_loop, unroll)
-        if length is not None:
+        if not as_index(self.variables[JUMP]).constant:
             self.at(node)
-            require_length(iterable, length)
+            items.require_same_lengths()
 
     def _consuming(self, node: ast.For, generator: Generator) -> None:
         def has_jumped(state: Any) -> Value:

@@ -114,6 +114,13 @@ def caught_outside_its_loop(a, n):
 
 
 @refused
+def list_grows_under_enumerate(a, n):
+    items = [1]
+    for _, item in enumerate(items):  # here
+        items.append(item)
+
+
+@refused
 def mutable_set(a, n):
     return 1 in SEEN  # here
 
