@@ -31,6 +31,7 @@ from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run,
 
 Versions = dict[Base, Value]
 Pairs = set[tuple[Base, Base]]
+_MOST_RANKS = 3
 _MOST_WIDENINGS = 10
 
 
@@ -306,6 +307,12 @@ def open_loop(state: Any, trip: Callable[[Any], tuple[Value, Any]]) -> Any:
     return _Loop(state, trip, ()).build()
 
 
+def _highest_rank(value: Any) -> int:
+    if isinstance(value, Array):
+        return value.ndim
+    return max(map(_highest_rank, parts_of(value)), default=0)
+
+
 class _Loop:
     """Traces the body again and again, until what it carries is general enough for every trip."""
 
@@ -327,6 +334,8 @@ class _Loop:
             meeting = _Meeting(self.seen, self.before)
             if meeting.assumptions() == assumed:
                 return self._finish(op, meeting, again)
+            if len({_highest_rank(each.value) for each in self.seen}) > _MOST_RANKS:
+                break  # each further one would multiply the branches of every operation
         cause = "the type or rank of a variable keeps changing from trip to trip of this loop"
         raise NeedsConstant(cause, location)
 
