@@ -37,7 +37,7 @@ def run(compiler: Compiler, module: Module, texts: Sequence[str]) -> list[str]:
 
 
 def _in_child_process(call: Callable[[], list[str]]) -> list[str]:
-    """Native code can follow a wild pointer, and does not hear Ctrl-C."""
+    """Native code can follow a wild pointer, which must not end the command without a word."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
@@ -103,10 +103,12 @@ def _read_argument(text: str, port: Port) -> Any:
 
 def _converted(given: np.ndarray[Any, Any], dtype: str) -> np.ndarray[Any, Any] | None:
     """Floats may round, but nothing may wrap, overflow or lose a part."""
-    if given.dtype.kind not in "biuf":
+    if given.dtype.kind not in ("biufc" if np.dtype(dtype).kind == "c" else "biuf"):
         return None
     with np.errstate(all="ignore"):
         value = given.astype(dtype, order="C")
-    is_float = value.dtype.kind == "f"
-    same = np.isinf(value) == np.isinf(given) if is_float else value == given
+    if value.dtype.kind in "fc":
+        same = [np.isinf(part(value)) == np.isinf(part(given)) for part in (np.real, np.imag)]
+    else:
+        same = [value == given]
     return value if np.all(same) else None
