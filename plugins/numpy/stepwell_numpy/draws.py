@@ -130,8 +130,10 @@ def _at_address(method: Any, address: int, /, *args: Any, **kwargs: Any) -> Any:
 def default_rng(seed: Any = None) -> Any:
     """A generator that the function makes is an array that holds its state."""
     seed = seed.parts[0] if isinstance(seed, _Seed) else seed
-    if isinstance(seed, Stream) or is_random(seed, "Generator"):
+    if is_random(seed, "Generator"):
         return seed
+    if isinstance(seed, Stream) and seed.stands_for is np.random.PCG64:
+        return _generator(seed)
     if not (seed is None or is_integer(seed) or is_listed(seed) or isinstance(seed, Array)):
         refuse("this seed is not supported", "use an integer")
     row = Row(lambda seed: _state_of(_spare(np.random.Generator)).shape)

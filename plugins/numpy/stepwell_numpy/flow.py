@@ -12,6 +12,7 @@ from stepwell_numpy.source import FunctionNode
 
 Names = frozenset[str]
 _LAZY = FunctionNode | ast.GeneratorExp
+_EFFECTLESS = ast.Name | ast.Attribute | ast.Constant
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -119,7 +120,7 @@ def as_ifs(node: ast.Match) -> ast.If:
                 return ast.Compare(node.subject, [ast.Is()], [ast.Constant(value)])
             case ast.MatchOr(patterns):
                 return ast.BoolOp(ast.Or(), [test(each) for each in patterns])
-            case ast.MatchAs(None, None):
+            case ast.MatchAs(None, None) if isinstance(node.subject, _EFFECTLESS):
                 return ast.Constant(True)
         return pattern
 

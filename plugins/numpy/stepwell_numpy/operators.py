@@ -27,11 +27,20 @@ from stepwell_numpy.constants import computed, overrides
 from stepwell_numpy.containers import changing, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.flats import Flat
-from stepwell_numpy.iteration import Items, items_of, length_of, make_range, unrolled
+from stepwell_numpy.iteration import (
+    Generator,
+    Items,
+    collected,
+    items_of,
+    length_of,
+    make_range,
+    unrolled,
+)
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.nesting import leaves_of
-from stepwell_numpy.objects import has_special, special
+from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array
+from stepwell_numpy.prelude_collections import Rows
 from stepwell_numpy.scalars import (
     constant_int,
     is_integer,
@@ -43,6 +52,7 @@ from stepwell_numpy.trace import NeedsConstant, attempt, current, fail, fail_wit
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,
+    Instance,
     Scalar,
     Symbolic,
     is_constant,
@@ -99,6 +109,8 @@ def _binary(action: Action, in_place: bool, a: Any, b: Any) -> Any:
     is_equality = action in (operator.eq, operator.ne)
     if found := _special_method(action, in_place, a, b):
         return _implemented(special(*found))
+    if action in COMPARISONS:
+        a, b = (x.for_reading() if isinstance(x, Flat) else x for x in (a, b))
     if (python_type(a) is str or python_type(b) is str) and not is_constant((a, b)):
         is_text = isinstance(a, texts.Text) or isinstance(b, texts.Text)
         if is_text or (action is operator.mod and type(a) is str):
@@ -173,10 +185,18 @@ def _on_operands(action: Action, out: Array | None, a: Any, b: Any) -> Any:
     return ufuncs.apply(BINARY.get(action) or COMPARISONS[action], a, b, out=out)
 
 
+def _plays_list(value: Any) -> bool:
+    return isinstance(value, Instance) and played_type(value) is list
+
+
 def _on_sequences(action: Action, a: Any, b: Any, in_place: bool) -> Any:
     if in_place and type(a) is list and action is operator.add:
         lists.extend(a, b)
         return a
+    if _plays_list(a) or _plays_list(b):
+        if action not in COMPARISONS and Rows in map(python_type, (a, b)):
+            refuse("this operator is not supported on a list whose lists change")
+        a, b = (collected(x) if _plays_list(x) else x for x in (a, b))
     if action is operator.mul and (is_integer(a) or is_integer(b)):
         items, times = (b, a) if is_integer(a) else (a, b)
         if not isinstance(items, list):
@@ -255,6 +275,8 @@ def _condition(given: Any) -> Any:
             return condition(special(given, name))
     if isinstance(given, texts.Text):
         refuse("the truth of text that shows run-time values is not supported")
+    if isinstance(given, Generator):  # it may stand for a view of a dict
+        refuse("the truth of a generator or of a dict's view is not supported", "test the dict")
     if isinstance(given, Symbolic) or is_growing(given):
         return number_of(truth(given))
     is_guarded = isinstance(given, tuple | list | dict)

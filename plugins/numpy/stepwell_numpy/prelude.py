@@ -8,6 +8,8 @@ import operator
 
 import numpy as np
 
+from stepwell_numpy.trace import refuse
+
 NOTHING = object()
 
 
@@ -255,6 +257,8 @@ def apply_along_axis(func1d, axis, arr, *args, **kwargs):
 
 def piecewise(x, condlist, funclist):
     x = np.asarray(x)
+    if np.isscalar(condlist) or (x.ndim and not isinstance(condlist[0], (list, np.ndarray))):
+        condlist = [condlist]
     conditions = [np.asarray(each, bool) for each in condlist]
     if len(funclist) == len(conditions) + 1:
         conditions.append(~np.any(conditions, axis=0))
@@ -279,7 +283,9 @@ def rollaxis(a, axis, start=0):
 
 
 def trim_zeros(filt, trim="fb"):
-    kept = np.flatnonzero(np.asarray(filt).reshape(len(filt)))
+    if np.ndim(filt) != 1:
+        refuse("np.trim_zeros of other than one dimension is not supported")
+    kept = np.flatnonzero(filt)
     if not len(kept):
         return filt[:0]
     return filt[

@@ -65,7 +65,9 @@ implements(tuple)(lambda items=(): tuple(unrolled(items)))
 implements(list)(lambda items=(): collected(items))
 implements(type)(lambda x: played_type(x))
 implements(isinstance)(lambda x, kinds: attempt(issubclass, played_type(x), kinds))
-implements(np.isscalar)(lambda x: isinstance(x, Scalar) or (is_constant(x) and np.isscalar(x)))
+implements(np.isscalar)(
+    lambda x: np.isscalar(x) if is_constant(x) else isinstance(x, Scalar) or python_type(x) is str
+)
 
 
 def folding(function: Callable[..., Any], build: Callable[..., Any]) -> None:
@@ -138,6 +140,8 @@ def length(given: Any) -> Any:
         and not isinstance(given, Array)
     ):
         refuse(f"len() of this {python_type(given).__name__} is not supported")
+    if isinstance(given, Generator):  # it may stand for a view of a dict
+        refuse("len() of a generator or of a dict's view is not supported", "use the dict itself")
     if isinstance(given, Symbolic):
         fail(TypeError, "len() of an object that has no length")
     if not isinstance(given, tuple | list | dict | str | bytes | range):
@@ -261,10 +265,11 @@ for _name in ("floor", "ceil"):
     folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
 
 
-def _on_floats(ufunc: np.ufunc, overflow: type[Exception] | None, *args: Any) -> Any:
+def _on_floats(name: str, overflow: type[Exception] | None, *args: Any) -> Any:
     """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
+    ufunc = getattr(np, name)
     if len(args) != ufunc.nin:
-        return Row().of(getattr(math, ufunc.__name__))(*args)
+        return Row().of(getattr(math, name))(*args)
     operands = [as_float(single(arg)) for arg in args]
     result = KERNELS[ufunc](*operands)
     if result.type is F64 and overflow is not None:
@@ -284,11 +289,11 @@ _MATH: dict[type[Exception] | None, str] = {
 }
 for _overflow, _names in _MATH.items():
     for _name in _names.split():
-        folding(getattr(math, _name), partial(_on_floats, getattr(np, _name), _overflow))
+        folding(getattr(math, _name), partial(_on_floats, _name, _overflow))
 
 
 def _logarithm(x: Any, base: Any = None) -> Any:
-    natural = _on_floats(np.log, ValueError, x)
+    natural = _on_floats("log", ValueError, x)
     return (
         natural if base is None else operators.binary(operator.truediv, natural, _logarithm(base))
     )

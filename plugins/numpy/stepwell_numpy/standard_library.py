@@ -39,6 +39,7 @@ from stepwell_numpy.operands import as_array
 from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
 from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
 from stepwell_numpy.table import CONTAINER_METHODS, implements, traced
+from stepwell_numpy.templates import ScalarSlot
 from stepwell_numpy.trace import attempt, current, ensure, refuse
 from stepwell_numpy.values import (
     Array,
@@ -210,9 +211,23 @@ def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
     return objects.bound(prelude.vectorized, pyfunc, otypes)
 
 
-def _python_order(keys: Any, reverse: bool) -> Any:
-    listed = list(keys) if keys.dtype.kind == "c" else keys.tolist()
+def _python_order(reverse: bool, *columns: Any) -> Any:
+    parts = (list(each) if each.dtype.kind == "c" else each.tolist() for each in columns)
+    listed = list(zip(*parts, strict=True))
     return np.array(sorted(range(len(listed)), key=listed.__getitem__, reverse=reverse), np.intp)
+
+
+def _columns(keys: Any) -> list[Any]:
+    """Each part of tuples on its own, as one array for all would round large integers."""
+    samples = keys[0].samples if is_growing(keys) else keys
+    widths = {len(key) if isinstance(key, tuple) else 0 for key in samples}
+    if len(widths) > 1:
+        refuse("sorting tuples of different lengths is not supported")
+    if not any(widths):
+        is_plain = is_growing(keys) and isinstance(keys[0].item, ScalarSlot)
+        return [lists.as_arrays(keys, if_empty=keys[0].item.kind if is_plain else float)]
+    parts = (mapped(operator.itemgetter(at), items_of(keys)) for at in range(widths.pop()))
+    return [column for part in parts for column in _columns(collected(part))]
 
 
 def _order_of(keys: Any, reverse: Any) -> Any:
@@ -225,8 +240,8 @@ def _order_of(keys: Any, reverse: Any) -> Any:
             lambda known: sorted(range(len(known)), key=known.__getitem__, reverse=is_reversed),
             keys,
         )
-    order = Row(lambda keys, reverse: keys.shape[:1]).of(_python_order, "sorted")
-    return over_options(lambda each: order(as_array(each), is_reversed), lists.as_arrays(keys))
+    order = Row(lambda reverse, *columns: columns[0].shape[:1]).of(_python_order, "sorted")
+    return over_options(lambda *each: order(is_reversed, *map(as_array, each)), *_columns(keys))
 
 
 implements(_order_of)(_order_of)
