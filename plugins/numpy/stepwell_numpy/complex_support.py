@@ -29,7 +29,7 @@ _NAMES = """
     allclose array_equal isclose average nanmean nansum
     choice matrix_power partition permutation permuted shuffle sort
     as_strided broadcast_arrays diag_indices_from matrix_transpose place put putmask tolist view
-    asfortranarray indices nanpercentile nanquantile percentile quantile
+    asfortranarray poly1d indices nanpercentile nanquantile percentile quantile
 """
 TAKES_COMPLEX = set(_NAMES.split())
 """By the last part of the name. A ufunc needs an entry in `COMPLEX_KERNELS` instead."""

@@ -98,7 +98,8 @@ def _separate_bases(value: Any) -> set[Base]:
         )
     found: set[Base] = set()
     for bases in map(_separate_bases, parts_of(value)):
-        if not isinstance(value, Choice) and any(found & base.links.keys() for base in bases):
+        pairs = ((base, other) for base in bases for other in found & base.links.keys())
+        if not isinstance(value, Choice) and not all(a.part_of and b.part_of for a, b in pairs):
             refuse(
                 "two results may be the same memory, depending on a branch or a loop, and that "
                 "cannot be tracked",

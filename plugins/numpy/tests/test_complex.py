@@ -174,3 +174,7 @@ def test_other_forms_are_left_to_numpy():
         ],
         {"z": sample(3)},
     )
+
+
+def test_both_parts_are_returned():
+    assert_matches(lambda z: (z.real, z.imag, (w := z * 2).real, w.imag), sample(5))
