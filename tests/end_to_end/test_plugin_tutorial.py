@@ -27,6 +27,9 @@ def run(words, folder, site):
 
 
 def test_every_step_works_as_written(tmp_path):
+    # The package may be made inside another project, such as a clone of Stepwell.
+    (tmp_path / "pyproject.toml").write_text('[tool.pytest.ini_options]\ntestpaths = ["tests"]\n')
+    (tmp_path / "conftest.py").write_text("import what_only_the_outer_project_installs\n")
     folder = tmp_path
     for language, title, text in BLOCK.findall(PAGE.read_text("utf-8")):
         if title:
