@@ -184,6 +184,11 @@ def _(*carried: Any, regions: Sequence[Runnable]) -> Any:
 CARRIES.implement(loop)(lambda op: len(op.operands))
 
 
+def is_control(op: Op) -> bool:
+    """Whether it is a branch or a loop: it runs its regions in turn, and passes values on."""
+    return op.axiom is if_ or op.axiom in CARRIES
+
+
 def repeat(initial: Sequence[Value], step: Callable[..., Yields]) -> tuple[Value, ...]:
     """Build a `loop`: `step(*carried)` returns whether to go again, then the next values."""
     return loop.emit(*initial, regions=[Body(types_of(initial), step)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from stepwell import Function, Op, Value
-from stepwell.structure import CARRIES, if_
+from stepwell.structure import is_control
 from stepwell_buffer.axioms import ALLOCATES, is_buffer
 from stepwell_buffer.liveness import handovers
 
@@ -17,7 +17,7 @@ def allocates(op: Op) -> bool:
 
 def _links(op: Op) -> Iterator[tuple[Value, Value]]:
     """A view, or any op that is not known to do otherwise, may give what it was given."""
-    if op.axiom is if_ or op.axiom in CARRIES:
+    if is_control(op):
         yield from handovers(op)
     elif op.axiom not in ALLOCATES:
         given = [*op.uses, *(value for region in op.regions for value in region.yields)]

@@ -25,7 +25,7 @@ from stepwell import (
     active,
     types_of,
 )
-from stepwell.structure import CARRIES, boolean, branch, call, if_
+from stepwell.structure import boolean, branch, call, if_, is_control
 from stepwell_buffer.axioms import (
     ALLOCATES,
     alloc,
@@ -67,10 +67,6 @@ def _buffers(values: Iterable[Value]) -> list[Value]:
 
 def _manages_memory(region: Region) -> bool:
     return free in region.axioms or any(axiom in ALLOCATES for axiom in region.axioms)
-
-
-def _is_control(op: Op) -> bool:
-    return op.axiom is if_ or op.axiom in CARRIES
 
 
 class _Freer(Rewriter):
@@ -142,7 +138,7 @@ class _Freer(Rewriter):
             return  # it still counts as a use, so the release comes right here if it was the last
         if op in self.on_stack:
             self.bind(op.results, self.clone(op, stack=True))
-        elif _is_control(op) and (made or self._carries_spares(op)):
+        elif is_control(op) and (made or self._carries_spares(op)):
             (self._branch if op.axiom is if_ else self._loop)(op, owned, dying)
         else:
             self._copy(op)
@@ -168,7 +164,7 @@ class _Freer(Rewriter):
 
     def _sites(self, op: Op) -> Iterator[Op]:
         """The sites that only branches and loops separate from this op."""
-        for region in op.regions if _is_control(op) else ():
+        for region in op.regions if is_control(op) else ():
             if alloc in region.axioms:
                 yield from dict.fromkeys(self.sites_in(region).values())
                 yield from (site for inner in region.ops for site in self._sites(inner))

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from stepwell import Effect, Function, Op, Region, Value
 from stepwell.callbacks import CALLS_PYTHON
-from stepwell.structure import CARRIES, check, if_
+from stepwell.structure import CARRIES, check, if_, is_control
 from stepwell_affine.loops import for_, reduce
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import lanes_of
@@ -52,7 +52,7 @@ def _obstacle(op: Op) -> Op | None:
         return op
     for each in op.walk():
         if each.regions:
-            fits = each.axiom in (if_, map_, reduce) or each.axiom in CARRIES
+            fits = is_control(each) or each.axiom in (map_, reduce)
         else:
             is_known = each.axiom.name.partition(".")[0] in _KNOWN or each.axiom in LANEWISE
             fits = each.axiom in _DEVICE_EFFECTS or (is_known and not each.effects)

@@ -1,8 +1,9 @@
 """Make the order of effects explicit, by threading tokens through every op that has one."""
 
 from stepwell import Builder, Context, Function, Op, Phase, Rewriter, Value
+from stepwell.structure import is_control
 from stepwell_mem.axioms import HOST
-from stepwell_mem.carrying import Carrier, can_carry
+from stepwell_mem.carrying import Carrier
 from stepwell_mem.tokens import TokenType, has_tokens, spaces_among, spaces_touched
 
 
@@ -37,7 +38,7 @@ def _run(function: Function, context: Context) -> Function:
     for op in function.body.walk():
         values += op.results
         for region in op.regions:
-            if op.effects and not can_carry(op):
+            if op.effects and not is_control(op):
                 return function  # no token can pass this op, and a chain around it would lie
             values += region.params
     spaces = [HOST, *sorted(spaces_among(values) - {HOST})]

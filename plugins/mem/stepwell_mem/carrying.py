@@ -5,13 +5,9 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from stepwell import Body, Op, Region, Rewriter, Rule, Value, active, types_of
-from stepwell.structure import CARRIES, if_
+from stepwell.structure import if_
 
 Key = TypeVar("Key")
-
-
-def can_carry(op: Op) -> bool:
-    return op.axiom is if_ or op.axiom in CARRIES
 
 
 class Carrier(Rewriter, Generic[Key]):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stepwell import Function, Op, Region, Value
-from stepwell_mem.carrying import can_carry
+from stepwell.structure import is_control
 from stepwell_mem.slots import MAKES_SLOTS, USES_POINTER, Address, Hint, Load, Store, Use
 from stepwell_mem.tokens import has_tokens
 
@@ -59,7 +59,7 @@ class Survey:
 
     def _nest(self, op: Op, used: dict[Value, bool]) -> None:
         # Nothing says when, how often or on which thread other ops run their regions.
-        self._refuse(op.operands if can_carry(op) else op.uses)
+        self._refuse(op.operands if is_control(op) else op.uses)
         inner = self.inside[op] = {}
         for region in op.regions:
             captures_slot = not self._cells.keys().isdisjoint(region.captures)

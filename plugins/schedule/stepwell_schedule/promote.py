@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell import Effect, Function, Op, Value
-from stepwell.structure import boolean, branch
+from stepwell.structure import boolean, branch, is_control
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_
 from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import map_, memory_of, read, write
-from stepwell_mem.carrying import Carrier, can_carry
+from stepwell_mem.carrying import Carrier
 from stepwell_schedule.kernel import Access, Kernel, has_trips, is_leaf
 from stepwell_schedule.trips import is_transparent, lent_memory
 
@@ -46,7 +46,7 @@ class Promoter(Carrier[Key]):
                 self.current[place, True] = boolean(True)
         elif op.axiom is for_ and (chosen := self._choose(op)):
             self._promote(op, chosen)
-        elif self.current and can_carry(op):
+        elif self.current and is_control(op):
             self._carry(op)
         else:
             super().visit(op)

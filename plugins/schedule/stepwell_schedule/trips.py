@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from stepwell import Effect, Function, Op, Value
-from stepwell.structure import CARRIES, check, if_
+from stepwell.structure import check, is_control
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import at_most, form, less, lower_bound
@@ -28,8 +28,8 @@ def lent_memory(function: Function) -> set[Value]:
 def is_transparent(loop: Kernel) -> bool:
     """Whether reads and writes, each under one name, are all that it does to outside memory."""
     for op in loop.op.regions[0].walk():
-        is_control = op.axiom in (if_, map_, reduce) or op.axiom in CARRIES
-        if op.effects and not (is_control or op.axiom in (read, write, copy, alloc, check)):
+        is_open = is_control(op) or op.axiom in (map_, reduce)
+        if op.effects and not (is_open or op.axiom in (read, write, copy, alloc, check)):
             return False
         passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
         if op.axiom not in (read, write, dim):

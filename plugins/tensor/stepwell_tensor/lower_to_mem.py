@@ -24,7 +24,7 @@ from stepwell import (
     rule,
 )
 from stepwell.errors import suggest
-from stepwell.structure import CARRIES, branch, call, if_
+from stepwell.structure import branch, call, if_, is_control
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.ranges import at_most
@@ -96,7 +96,7 @@ class ToBuffers(Rewriter):
 
     def visit(self, op: Op) -> None:
         passes_tensors = any(map(is_tensor, op.results))
-        if passes_tensors and (op.axiom is if_ or op.axiom in CARRIES):
+        if passes_tensors and is_control(op):
             active().location = op.location
             results = self._branch(op) if op.axiom is if_ else self._loop(op)
             self.bind(op.results, self._with_known_extents(op.results, results))

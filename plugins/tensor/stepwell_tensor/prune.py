@@ -6,12 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from stepwell import Body, Effect, Function, Op, Region, Rewriter, Value, active, types_of
-from stepwell.structure import CARRIES, if_
+from stepwell.structure import if_, is_control
 from stepwell_buffer.liveness import carried, handovers
-
-
-def _is_control(op: Op) -> bool:
-    return op.axiom is if_ or op.axiom in CARRIES
 
 
 def _leading(op: Op, values: Sequence[Value]) -> Sequence[Value]:
@@ -26,7 +22,7 @@ def _needed(function: Function) -> set[Value]:
     for op in function.body.walk():
         yields = [region.yields for region in op.regions]
         used = [*op.operands, *(value for each in yields for value in each)]
-        if _is_control(op):
+        if is_control(op):
             used = [value for each in (op.operands, *yields) for value in _leading(op, each)]
             for source, target in handovers(op):
                 sources[target].append(source)
@@ -54,12 +50,12 @@ class _Pruner(Rewriter):
         self.needed = needed
 
     def is_untouched(self, op: Op) -> bool:
-        return not any(map(_is_control, op.walk())) and super().is_untouched(op)
+        return not any(map(is_control, op.walk())) and super().is_untouched(op)
 
     def visit(self, op: Op) -> None:
         if not op.effects & Effect.OBSERVABLE and self.needed.isdisjoint(op.results):
             return
-        if not _is_control(op) or self.needed.issuperset(op.results):
+        if not is_control(op) or self.needed.issuperset(op.results):
             super().visit(op)
             return
 
@@ -85,7 +81,7 @@ class _Pruner(Rewriter):
 
 
 def prune(function: Function) -> Function:
-    passed = [v for op in function.body.walk() if _is_control(op) for v in op.results]
+    passed = [v for op in function.body.walk() if is_control(op) for v in op.results]
     if not passed or (needed := _needed(function)).issuperset(passed):
         return function
     return _Pruner(needed).function(function)
