@@ -13,7 +13,7 @@ from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
-from stepwell_affine.ranges import at_most, form, less
+from stepwell_affine.ranges import at_most, differ, form, less
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import alloc, map_, memory_of, position, read, view, write
@@ -46,6 +46,11 @@ class Access(NamedTuple):
             extents = made.operands
         pairs = zip(self.coordinates, extents, strict=True)
         return all(n is not None and at_most(0, at) and less(at, n) for at, n in pairs)
+
+    def is_same_or_apart(self, other: Access) -> bool:
+        """For accesses to one buffer: whether it is known if they are to the same element."""
+        ours, theirs = (list(map(form, each.coordinates)) for each in (self, other))
+        return ours == theirs or any(map(differ, ours, theirs))
 
 
 def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:

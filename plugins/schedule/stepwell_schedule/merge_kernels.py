@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from stepwell import Op, Region, Replacement, Rewriter, Rule, Value
-from stepwell_buffer.axioms import for_each, read, write
+from stepwell_buffer.axioms import for_each, memory_of, read, write
 from stepwell_schedule.kernel import Access
 from stepwell_schedule.neighbours import Neighbours
 
@@ -13,11 +14,13 @@ _MOST_BUFFERS = 16  # streams through memory
 
 
 class KernelMerger(Neighbours):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_plain = functools.cache(self._is_plain)
+
     def joins(self, group: Sequence[Op], op: Op, region: Region) -> bool:
         ops = [*group, op]
-        if op.operands != group[0].operands or not (
-            self._is_plain(op) and self._is_plain(group[0])
-        ):
+        if op.operands != group[0].operands or not (self.is_plain(op) and self.is_plain(group[0])):
             return False
         clashing = {buffer for earlier in group for buffer in self.clashes(earlier, op)}
         buffers = {access.buffer for each in ops for access in self.kernel(each).accesses}
@@ -32,7 +35,20 @@ class KernelMerger(Neighbours):
     def _is_plain(self, op: Op) -> bool:
         kernel = self.kernel(op)
         always_writes = all(a.op in kernel.ops for a in kernel.accesses if a.writes)
-        return always_writes and not kernel.long_reductions
+        if kernel.long_reductions or not always_writes:
+            return False
+        return all(
+            self._may_wait_for(access, later)
+            for at, access in enumerate(kernel.accesses)
+            if access.writes
+            for later in kernel.accesses[at + 1 :]
+        )
+
+    def _may_wait_for(self, written: Access, later: Access) -> bool:
+        """Whether a write can be put off until after an access of the same point."""
+        if later.buffer is written.buffer:
+            return written.is_same_or_apart(later)
+        return not self.may_alias.issuperset(memory_of(a.buffer) for a in (written, later))
 
     def replace(self, group: Sequence[Op], region: Region) -> None:
         """Writes wait until the end of the body, and later reads take their values."""

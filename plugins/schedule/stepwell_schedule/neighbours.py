@@ -43,6 +43,12 @@ def _footprint(op: Op) -> _Footprint:
     return footprint
 
 
+def may_copy(buffer: Value) -> bool:
+    """Whether a new kernel on the host may go over all of its elements."""
+    made = memory_of(buffer).made_by(alloc)
+    return buffer.type.space == HOST and not (made and made.decisions)
+
+
 class Neighbours(GroupRewriter):
     """Groups leaf kernels that have no decisions. `moved` gives some buffers another place."""
 
@@ -89,7 +95,7 @@ class Neighbours(GroupRewriter):
         return len(names) == len(kernel.written) and all(name.type.is_dense for name in names)
 
     def may_move(self, allocation: Op) -> bool:
-        return not allocation.decisions and allocation.result.type.space == HOST
+        return may_copy(allocation.result)
 
     def _partner(self, groups: list[list[Op]], op: Op, region: Region) -> int | None:
         for at in reversed(range(max(len(groups) - _FARTHEST, 0), len(groups))):
@@ -122,13 +128,13 @@ class Neighbours(GroupRewriter):
         """The buffers that one op writes and the other reads or writes."""
         return self.footprint(first).clashes(self.footprint(second))
 
-    def places(self, ops: Sequence[Op], memory: Value, only_writes: bool = False) -> list[Place]:
+    def places(self, ops: Sequence[Op], memory: Value) -> list[Place]:
         """Each access of these kernels to a buffer, in terms of the first kernel's axes."""
         found = []
         for kernel in map(self.kernel, ops):
             same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
             for access in kernel.accesses:
-                if memory_of(access.buffer) is memory and (access.writes or not only_writes):
+                if memory_of(access.buffer) is memory:
                     found.append(
                         (access.buffer, [form(v).substitute(same) for v in access.coordinates])
                     )

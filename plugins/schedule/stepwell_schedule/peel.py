@@ -15,7 +15,7 @@ from stepwell.structure import boolean
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum
 from stepwell_affine.axioms import compare, index, max_, min_, select
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import MAX_EXTENT, form, interval
 from stepwell_arith.axioms import PREDICATES
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
@@ -26,6 +26,7 @@ _CHOICES = (compare, min_, max_)
 _LONGEST_UNROLLED = 8
 _NARROW_BORDERS = 32
 _LONG_ROW = 128
+_FARTHEST_BORDER = 16 * MAX_EXTENT
 
 
 class _Interior:
@@ -77,6 +78,15 @@ class _Interior:
         start = minimum(start, extent)
         return start, maximum(stop, start)
 
+    def is_computable(self) -> Value:
+        """Whether `bounds` did not wrap, as it may if a coordinate is compared with any integer."""
+        holds = boolean(True)
+        atoms = {atom for _, rest in self.limits for atom in rest.atoms}
+        for atom in sorted(atoms, key=lambda atom: atom.serial):
+            if max(map(abs, interval(atom))) > _FARTHEST_BORDER:
+                holds &= (atom >= -_FARTHEST_BORDER) & (atom <= _FARTHEST_BORDER)
+        return holds
+
     def settle(self, new: Rewriter, op: Op) -> Replacement:
         return new.all([self.outcome(op)]) if op in self.signs else None
 
@@ -98,6 +108,8 @@ def peeled(kernel: Kernel) -> Callable[[], None] | None:
 def _in_parts(kernel: Kernel, axis: int, interior: _Interior) -> None:
     extent = kernel.op.operands[axis]
     start, stop = interior.bounds(extent)
+    is_narrow = costs.typical(form(extent - (stop - start))) <= _NARROW_BORDERS
+    start, stop = (choose(interior.is_computable(), end, 0) for end in (start, stop))
     borders, settle = extent - (stop - start), [Rule(_CHOICES, interior.settle)]
 
     def with_narrow_borders(*row: Value) -> None:
@@ -105,7 +117,7 @@ def _in_parts(kernel: Kernel, axis: int, interior: _Interior) -> None:
         _part(kernel, axis, stop - start, lambda j: [start + j], settle, row)
         _part(kernel, axis, borders, beside, (), row, expansion="map", vector=None)
 
-    if costs.typical(form(borders)) <= _NARROW_BORDERS:
+    if is_narrow:
         # The ends of a long row are done while that row is in the cache of the core that has it.
         is_long = axis == len(kernel.axes) - 1 and costs.guess(extent) >= _LONG_ROW
         for_each(kernel.op.operands[: axis * is_long], with_narrow_borders)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stepwell import Effect, Op, Replacement, Rewriter, Value, rule
-from stepwell.structure import branch
+from stepwell.structure import branch, is_control
 from stepwell_affine.algebra import choose, minimum, product
 from stepwell_affine.axioms import INDEX, from_int, index
 from stepwell_affine.loops import for_, for_range, in_parallel
@@ -15,7 +15,8 @@ from stepwell_arith.types import kind_of
 from stepwell_buffer.axioms import allocate, for_each, read, write
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule.kernel import Kernel, is_leaf
-from stepwell_schedule.neighbours import Moves, move_access
+from stepwell_schedule.neighbours import Moves, may_copy, move_access
+from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent
 
 _FEWEST_TRIPS = 1 << 15  # for each copy, beside those that repay clearing and adding it
@@ -41,10 +42,14 @@ class _Redirector(Rewriter):
         self.moved = moved
 
 
-class Privatizer(Rewriter):
+class Privatizer(SparingRewriter):
     def __init__(self, threads: int) -> None:
         super().__init__([privatize_table])
         self.threads = threads
+
+    def spares(self, op: Op) -> bool:
+        """The other points of a kernel, or other tasks, may be using the same table."""
+        return not is_control(op)
 
 
 @rule(for_)
@@ -56,7 +61,7 @@ def privatize_table(new: Privatizer, op: Op) -> Replacement:
     loop = Kernel(op)
     tables = list(dict.fromkeys(access.buffer for access in loop.accesses if access.writes))
     are_sums = all(kind_of(t.type.element) in "iu" and _only_adds(loop, t) for t in tables)
-    if not (tables and are_sums and is_transparent(loop)):
+    if not (tables and are_sums and all(map(may_copy, tables)) and is_transparent(loop)):
         return None
     (start, stop), shapes = new.all(op.operands), [extents_of(new[table]) for table in tables]
     size = index(sum(map(product, shapes), product([0])))

@@ -9,10 +9,11 @@ from stepwell.structure import boolean, branch, is_control
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_
-from stepwell_affine.ranges import differ, form
+from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier
 from stepwell_schedule.kernel import Access, Kernel, has_trips, is_leaf
+from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
 
 Place = tuple[Value, tuple[Form, ...]]
@@ -26,7 +27,7 @@ def _place(access: Access) -> Place:
     return access.buffer, tuple(map(form, access.coordinates))
 
 
-class Promoter(Carrier[Key]):
+class Promoter(Carrier[Key], SparingRewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(())
         self.lent = lent_memory(function)
@@ -72,7 +73,8 @@ class Promoter(Carrier[Key]):
                 continue
             is_sure = access.is_in_bounds or (access.op in region.ops and not may_fail)
             is_hidden = not (may_fail and memory_of(access.buffer) in self.lent)
-            if is_sure and is_hidden and all(_is_same_or_apart(access, a) for a in loop.accesses):
+            others = (other for other in loop.accesses if other.buffer is access.buffer)
+            if is_sure and is_hidden and all(map(access.is_same_or_apart, others)):
                 chosen[_place(access)] = access
         return list(chosen.values())[:_MOST_PLACES]
 
@@ -108,9 +110,3 @@ def _always_written(loop: Op) -> set[Place]:
     ops = loop.regions[0].ops
     own = {_place(Access.of(op)) for op in ops if op.axiom is write}
     return own.union(*(_always_written(op) for op in ops if has_trips(op)))
-
-
-def _is_same_or_apart(held: Access, other: Access) -> bool:
-    if other.buffer is not held.buffer or _place(other) == _place(held):
-        return True
-    return any(map(differ, held.coordinates, other.coordinates))

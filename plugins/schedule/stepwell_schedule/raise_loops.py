@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell import Context, Effect, Function, Op, Phase, Replacement, Rewriter, Value, rule
+from stepwell import Context, Effect, Function, Op, Phase, Replacement, Value, rule
 from stepwell.builder import Yields
+from stepwell.structure import is_control
 from stepwell_affine.algebra import ceildiv, choose, maximum
 from stepwell_affine.axioms import INDEX
-from stepwell_affine.loops import for_, for_range, reduce
+from stepwell_affine.loops import for_, for_range, parallel, reduce
 from stepwell_affine.ranges import form, interval
 from stepwell_buffer.axioms import for_each, map_
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.sink_loops import only_kernel
+from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import lent_memory, why_dependent
 
 _MOST_UNROLLED_TRIPS = 4
@@ -23,16 +25,15 @@ _MANY_TRIPS = 32
 _HEAVY_TRIP = 16_000_000  # work, as `costs.work` counts it
 
 
-class _Raiser(Rewriter):
+class _Raiser(SparingRewriter):
     def __init__(self, function: Function, context: Context) -> None:
         super().__init__([*context.rules, unroll_short_loop, forget_settled_values, raise_loop])
         self.lent = lent_memory(function)
 
-    def visit(self, op: Op) -> None:
-        if op.axiom in (map_, reduce) and op.decisions:  # what a user scheduled stays as it is
-            self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
-        else:
-            super().visit(op)
+    def spares(self, op: Op) -> bool:
+        """What a user has scheduled, and regions that may not run on the host."""
+        is_known = is_control(op) or op.axiom in (map_, reduce, parallel)
+        return bool(op.decisions) or not is_known
 
 
 def _span(op: Op) -> Any:

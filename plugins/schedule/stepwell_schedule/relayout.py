@@ -11,15 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from stepwell import Effect, Function, Op, Region, Rewriter, Value, active
-from stepwell.structure import if_
+from stepwell.structure import if_, is_control
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import form
-from stepwell_buffer.axioms import allocate, dim, for_each, is_buffer, map_, memory_of, read, write
+from stepwell_buffer.axioms import allocate, dim, for_each, is_buffer, memory_of, read, write
 from stepwell_buffer.kernels import dependences
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Access, is_leaf, loops_of
-from stepwell_schedule.neighbours import Moves, move_access
+from stepwell_schedule.neighbours import Moves, may_copy, move_access
 from stepwell_schedule.trips import lent_memory
 
 _FEWEST_LANES = 16
@@ -75,7 +75,7 @@ class _Survey:
         """Each outside buffer with an axis that should come last."""
         for buffer, votes in self.votes.items():
             is_plain = self.names[memory_of(buffer)] == {buffer} and buffer.type.is_dense
-            if is_plain and buffer not in self.depends and not self.is_decided:
+            if is_plain and may_copy(buffer) and buffer not in self.depends and not self.is_decided:
                 sizes, ((axis, count),) = costs.sizes(buffer), votes.most_common(1)
                 repays = count > 4 * votes[len(sizes) - 1] + _REUSE * math.prod(sizes)
                 if repays and math.prod(sizes[axis + 1 :]) > 1:
@@ -93,7 +93,7 @@ class Relayout(Rewriter):
         return self.function(function, reuse=False) if self.turns else function
 
     def _plan(self, region: Region, lent: set[Value], taken: set[Value]) -> None:
-        """Each buffer is turned for the outermost op that it repays for."""
+        """Each buffer is turned for the outermost op that it repays for, and never among tasks."""
         for op in (op for op in region.ops if op.regions and op.effects):
             if all(len(v.type.shape) < 2 for v in op.uses if is_buffer(v)) and is_leaf(op):
                 continue
@@ -102,7 +102,7 @@ class Relayout(Rewriter):
                 is_written = buffer in survey.written
                 if not (buffer in taken or (may_fail and is_written and memory_of(buffer) in lent)):
                     self.turns.setdefault(op, {})[buffer] = axis, is_written
-            for inner in () if op.axiom is map_ or is_leaf(op) else op.regions:
+            for inner in op.regions if is_control(op) and not is_leaf(op) else ():
                 self._plan(inner, lent, taken | self.turns.get(op, {}).keys())
 
     def visit(self, op: Op) -> None:

@@ -12,6 +12,7 @@ from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
 from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_idle_trips
+from stepwell_schedule.sparing import SparingRewriter
 
 
 def _through_loops(function: Function, threads: int) -> Function:
@@ -19,7 +20,7 @@ def _through_loops(function: Function, threads: int) -> Function:
     sunk = sinker.function(function)
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
-    function = Rewriter([carry_last_write, skip_idle_trips]).function(function)
+    function = SparingRewriter([carry_last_write, skip_idle_trips]).function(function)
     if threads > 1:
         function = Privatizer(threads).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
@@ -30,9 +31,9 @@ def _run(function: Function, context: Context) -> Function:
     function = KernelMerger().apply(function)
     if function.attrs.get("distinct") and for_ in function.body.axioms:
         function = _through_loops(function, threads)
-    if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
-        function = Rewriter([join_nested_kernels]).function(function)
     if function.attrs.get("distinct"):
+        if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
+            function = Rewriter([join_nested_kernels]).function(function)
         function = pack_reads(Relayout().apply(function))
     for rewriter in (StageRoller(threads), LoopSharer()):
         function = rewriter.apply(function)

@@ -16,7 +16,7 @@ from stepwell.structure import boolean, branch, check
 from stepwell_affine.axioms import INDEX, compare, from_int, index, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.integers import ON_INTEGERS
-from stepwell_affine.ranges import LEAST, form
+from stepwell_affine.ranges import form
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast, convert, where
 from stepwell_arith.types import I32, I64, VectorType, lanes_of, with_lanes
@@ -163,14 +163,18 @@ class Widener:
         return [lift(op, operands)]
 
     def _check(self, op: Op, holds: Value, *details: Value) -> None:
+        """The message tells of the first lane that fails."""
+
         def fail() -> None:
-            spare = (0,) * ((1 << (bad.type.lanes - 1).bit_length()) - bad.type.lanes)
-            lanes = (*range(bad.type.lanes), *spare)
-            shown = [shuffle(where(bad, detail, LEAST), lanes=lanes) for detail in details]
-            greatest = lambda a, b: list(map(arith.maximum, a, b))  # noqa: E731
-            check.emit(
-                boolean(False), *(shown and merged_across_lanes(shown, greatest)), **op.attrs
-            )
+            width = bad.type.lanes
+            lanes = (*range(width), *[0] * ((1 << (width - 1).bit_length()) - width))
+            ranks = where(bad, iota(type=VectorType(I64, width)), width)
+            padded = [shuffle(vector, lanes=lanes) for vector in (ranks, *details)]
+            shown = merged_across_lanes(padded, earlier)[1:] if details else ()
+            check.emit(boolean(False), *shown, **op.attrs)
+
+        def earlier(ours: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
+            return [where(ours[0] < theirs[0], *pair) for pair in zip(ours, theirs, strict=True)]
 
         assert self.lanes
         bad = ~holds & self.lanes.live()

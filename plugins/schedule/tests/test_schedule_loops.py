@@ -9,10 +9,10 @@ from stepwell import BOOL, Compiler, Module, Settings, Target, build_function, t
 from stepwell.structure import branch, check, repeat
 from stepwell_affine.algebra import maximum, minimum
 from stepwell_affine.axioms import INDEX, from_int, index, to_int
-from stepwell_affine.loops import for_, for_range
+from stepwell_affine.loops import for_, for_range, in_parallel, parallel
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
-from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, map_
+from stepwell_buffer.axioms import BufferType, alloc, allocate, duplicate, for_each, map_
 from stepwell_buffer.shaped import extents_of
 
 TARGETS = [Target(16, 16, 16, threads=3), Target(), Target(64, 32, 1, threads=4)]
@@ -232,3 +232,50 @@ def test_threads_add_to_copies_of_a_table(is_sum, trips):
     serial = Compiler(Settings(disable=["schedule.share"]))
     serial.compile(module)(keys, expected)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_tasks_do_not_each_copy_back_a_whole_buffer():
+    def build(a, b, n):
+        def add(column, t):
+            for_each([SIDE], lambda i: a.__setitem__((i, column), a[i, column] + a[i, t % 2]))
+
+        def along_row(row, t):
+            for_each([32], lambda j: b.__setitem__((row, j), b[row, j] + a[t % 2, j + 8]))
+
+        def task(number):
+            for_range(0, 500, lambda t: add(number + 2, t))
+            for_range(0, 5000, lambda t: along_row(number, t))
+
+        in_parallel(2, task)
+
+    lowered = testing.lower(module_of(build), "schedule.share")
+    (tasks,) = [op for op in lowered.walk() if op.axiom is parallel]
+    assert alloc not in tasks.regions[0].axioms
+
+
+def test_nested_kernels_stay_apart_if_two_parameters_may_be_one_buffer():
+    def build(a, b):
+        def row(i):
+            first = a[i, 0]
+            for_each([SIDE], lambda j: b.__setitem__((i, j), first + 1))
+
+        for_each([SIDE], row)
+
+    lowered = testing.lower(testing.module_of([SQUARE] * 2, build), "schedule.share")
+    square = squares(0)[0]
+    expected = np.repeat(square[:, :1] + 1, SIDE, 1)
+    testing.run(lowered, square, square)
+    np.testing.assert_array_equal(square, expected)
+
+
+def test_a_kernel_that_is_unrolled_by_hand_is_not_given_a_branch():
+    def build(a, b, n):
+        def search(i):
+            def step(j, is_on, total):
+                return is_on & (a[i, j] > 0), arith.select(is_on, total + a[i, j], total)
+
+            b[i, 0] = for_range(0, SIDE, step, [a[i, 0] > 0, b[i, 0]])[1]
+
+        for_each([SIDE], search, vector=None, unroll=(2,))
+
+    assert_same_everywhere(module_of(build), [*squares(0), np.int64(0)], TARGETS[1])

@@ -1,0 +1,17 @@
+"""Rewrite a function, but leave some ops as they are, with all that they hold."""
+
+from stepwell import Op, Rewriter
+from stepwell_buffer.axioms import map_
+
+
+class SparingRewriter(Rewriter):
+    def spares(self, op: Op) -> bool:
+        """By default a kernel that is unrolled by hand, which a new branch in it would forbid."""
+        once = (1,) * len(op.operands)
+        return op.axiom is map_ and op.attrs.get("unroll", once) != once
+
+    def visit(self, op: Op) -> None:
+        if op.regions and self.spares(op):
+            self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
+        else:
+            super().visit(op)
