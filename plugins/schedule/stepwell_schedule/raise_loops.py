@@ -14,8 +14,8 @@ from stepwell_affine.loops import for_, for_range, parallel, reduce
 from stepwell_affine.ranges import form, interval
 from stepwell_buffer.axioms import for_each, map_
 from stepwell_schedule import costs
+from stepwell_schedule.join_kernels import only_kernel
 from stepwell_schedule.kernel import Kernel
-from stepwell_schedule.sink_loops import only_kernel
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import lent_memory, why_dependent
 

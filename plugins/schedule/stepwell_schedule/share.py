@@ -3,6 +3,8 @@
 from stepwell import Context, Function, Phase, Rewriter
 from stepwell_affine.loops import for_
 from stepwell_buffer.axioms import map_
+from stepwell_schedule.idle_trips import skip_idle_trips
+from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.pack_reads import pack_reads
 from stepwell_schedule.privatize import Privatizer
@@ -11,7 +13,7 @@ from stepwell_schedule.recurrences import carry_last_write
 from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
-from stepwell_schedule.sink_loops import LoopSinker, join_nested_kernels, skip_idle_trips
+from stepwell_schedule.sink_loops import LoopSinker
 from stepwell_schedule.sparing import SparingRewriter
 
 

@@ -8,9 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from stepwell import BOOL, Effect, Op, Replacement, Rewriter, Value, active, rule
-from stepwell.builder import Yields
-from stepwell.structure import boolean, branch, if_
+from stepwell import Effect, Op, Replacement, Rewriter, Value, active, rule
 from stepwell_affine.algebra import ceildiv, maximum, minimum
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range, reduce
@@ -18,7 +16,8 @@ from stepwell_affine.ranges import form
 from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import for_each, map_, memory_of
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Access, Kernel, accesses_in
+from stepwell_schedule.join_kernels import inline_at, only_kernel
+from stepwell_schedule.kernel import Access, Kernel
 from stepwell_schedule.trips import is_transparent
 
 _HEAVIEST_PRELUDE = 16  # instructions of a trip that each vector of points would repeat
@@ -27,28 +26,6 @@ _CACHED = 1 << 19  # bytes
 _LONGEST_REDUCTION = 256  # a longer one has patterns of its own
 _BLOCK = 2048  # elements
 _NARROWEST_STRIP = 256
-
-
-def only_kernel(op: Op) -> Op | None:
-    """The undecided kernel that ends an op's region, if all before it could be repeated in it."""
-    *prelude, last = op.regions[0].ops or (op,)
-    if last is op or last.axiom is not map_ or last.attrs:
-        return None
-    written = {memory_of(access.buffer) for access in accesses_in([last]) if access.writes}
-    made = {*op.regions[0].params, *(result for each in prelude for result in each.results)}
-    is_movable = not any(each.effects & ~Effect.READ for each in prelude) and written.isdisjoint(
-        memory_of(value) for each in prelude for value in each.uses
-    )
-    return last if is_movable and made.isdisjoint(last.operands) else None
-
-
-def inline_at(new: Rewriter, op: Op, counters: Sequence[Value], point: Sequence[Value]) -> None:
-    """One point of the `only_kernel` of an op."""
-    *prelude, kernel = op.regions[0].ops
-    new.bind(op.regions[0].params, counters)
-    for each in prelude:
-        new.visit(each)
-    new.inline(kernel.regions[0], *point)
 
 
 def _is_own(loop: Kernel, axis: Value) -> bool:
@@ -147,47 +124,3 @@ def _in_strips(loop: Kernel, kernel: Op, axis: int, threads: int) -> None:
         for_range(op.operands[0], op.operands[1], trip, **op.attrs)
 
     for_each([ceildiv(extents[axis], size)], strip, expansion="map")
-
-
-@rule(map_)
-def join_nested_kernels(new: Rewriter, op: Op) -> Replacement:
-    """A kernel that only holds another is one kernel with the axes of both."""
-    if op.attrs or map_ not in op.regions[0].axioms:
-        return None
-    op = new.draft(op)
-    if (inner := only_kernel(op)) is None or not Kernel(inner).is_leaf:
-        return active().place(op)
-    rank = len(op.operands)
-    for_each(
-        [*op.operands, *inner.operands], lambda *at: inline_at(Rewriter(), op, at[:rank], at[rank:])
-    )
-    return ()
-
-
-@rule(for_)
-def skip_idle_trips(new: Rewriter, op: Op) -> Replacement:
-    """A loop that changes nothing while a flag that it carries is off tests that flag first."""
-    (region,) = op.regions
-    flags = [at for at, result in enumerate(op.results) if result.type is BOOL]
-    if not flags or region.effects & ~Effect.READ:
-        return None
-
-    def trip(at: int, flag: bool, i: Value, *carried: Value) -> Sequence[Value]:
-        with new.afresh():
-            return new.inline(region, i, *carried[:at], boolean(flag), *carried[at + 1 :])
-
-    def is_idle_without(at: int) -> bool:
-        builder = active()
-        with builder.inside(builder.open(Op(if_, (), {}, None), [v.type for v in region.params])):
-            i, *carried = builder.scope.params
-            unchanged = (*carried[:at], boolean(False), *carried[at + 1 :])
-            return tuple(trip(at, False, i, *carried)) == unchanged
-
-    if (flag := next(filter(is_idle_without, flags), None)) is None:
-        return None
-
-    def guarded(i: Value, *carried: Value) -> Yields:
-        return branch(carried[flag], lambda: trip(flag, True, i, *carried), lambda: carried)
-
-    start, stop, *initial = new.all(op.operands)
-    return for_range(start, stop, guarded, initial, **op.attrs)
