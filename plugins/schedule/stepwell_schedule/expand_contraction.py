@@ -22,7 +22,7 @@ from stepwell_affine.axioms import floordiv, index, rem
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
-from stepwell_schedule import costs, expand_map
+from stepwell_schedule import costs, decide_map, match_map
 from stepwell_schedule.expansion import Expansion, Site, fill_in
 from stepwell_schedule.kernel import Access, Kernel, accesses_in, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
@@ -47,7 +47,7 @@ def _roles(kernel: Kernel) -> _Roles | None:
     parts, given = Separated(kernel), kernel.op.attrs
     reads = {a: kernel.varies(*a.coordinates) for a in accesses_in(step_of(parts.op).ops)}
     moving = {access: loops for access, loops in reads.items() if parts.loops[0] in loops}
-    inner_first = expand_map.natural_order(kernel)[::-1]
+    inner_first = decide_map.natural_order(kernel)[::-1]
     unrolled = [axis for axis, copies in enumerate(given.get("unroll", ())) if copies > 1]
     largest_first = sorted(inner_first, key=lambda a: -costs.guess(kernel.extents[kernel.axes[a]]))
     for columns in [given["vector"]] if given.get("vector") is not None else inner_first:
@@ -62,7 +62,7 @@ def _roles(kernel: Kernel) -> _Roles | None:
 
 
 def match(kernel: Kernel) -> str | None:
-    if reason := why_not_separable(kernel) or expand_map.match(kernel):
+    if reason := why_not_separable(kernel) or match_map.match(kernel):
         return reason
     if kernel.op.attrs.get("vector", 0) is None:
         return "it needs an axis in lanes"
@@ -97,7 +97,7 @@ def decide(kernel: Kernel, site: Site) -> None:
     accumulators = vectors * len(Separated(kernel).op.results)
     rows = min(max((target.vector_registers - vectors - 2) // accumulators, 1), _MOST_ROWS, height)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
-    threads = (roles.rows,) if expand_map.wants_threads(kernel, site) else ()
+    threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)
 
 

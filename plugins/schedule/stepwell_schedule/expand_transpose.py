@@ -3,7 +3,7 @@ another, so that each cache line is used up before it is evicted."""
 
 from __future__ import annotations
 
-from stepwell_schedule import costs, expand_map
+from stepwell_schedule import costs, decide_map, expand_map, match_map
 from stepwell_schedule.expansion import Expansion, Site, fill_in
 from stepwell_schedule.kernel import Kernel
 
@@ -29,7 +29,7 @@ def match(kernel: Kernel) -> str | None:
         return "it needs a leaf kernel with no long reduction"
     if _crossing(kernel) is None:
         return "its reads and writes are dense along the same axis"
-    return expand_map.match(kernel)
+    return match_map.match(kernel)
 
 
 def suits(kernel: Kernel, site: Site) -> bool:
@@ -41,11 +41,11 @@ def suits(kernel: Kernel, site: Site) -> bool:
 def decide(kernel: Kernel, site: Site) -> None:
     crossing, axes = _crossing(kernel) or (), range(len(kernel.axes))
     order = (
-        *(axis for axis in expand_map.natural_order(kernel) if axis not in crossing),
+        *(axis for axis in decide_map.natural_order(kernel) if axis not in crossing),
         *crossing,
     )
     fill_in(kernel.op, order=order, tiles=tuple(_TILE if a in crossing else 1 for a in axes))
-    expand_map.decide(kernel, site)
+    decide_map.decide(kernel, site)
 
 
 TRANSPOSE = Expansion(

@@ -19,7 +19,7 @@ from stepwell_affine.ranges import MAX_EXTENT, form, interval
 from stepwell_arith.axioms import PREDICATES
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
-from stepwell_schedule.expand_map import natural_order
+from stepwell_schedule.decide_map import natural_order
 from stepwell_schedule.kernel import Kernel
 
 _CHOICES = (compare, min_, max_)

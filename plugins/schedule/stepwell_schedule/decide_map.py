@@ -1,0 +1,149 @@
+"""Choose the order, the lanes, the unrolling and the threads of a `map` or a `reduce`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from stepwell import Axiom, Op, Value
+from stepwell.structure import CARRIES
+from stepwell_affine.loops import for_, reduce
+from stepwell_affine.ranges import at_most
+from stepwell_arith.expand_math import ROUTINES
+from stepwell_buffer.axioms import read
+from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
+from stepwell_schedule import costs
+from stepwell_schedule.expansion import Site, fill_in
+from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.match_map import MOST_LANES, lane_candidates
+
+_FEWEST_THREADED_ROWS = 8
+_LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
+_ROWS_SHARING_A_READ = 4
+_FEWEST_SHARED_READS = 6
+_HEAVIEST_INTERLEAVED = 300
+
+
+def natural_order(kernel: Kernel) -> list[int]:
+    """The axes by falling stride. A write counts double."""
+
+    def strides(axis: int) -> float:
+        slopes = [(a, kernel.slope(kernel.address(a), kernel.axes[axis])) for a in kernel.accesses]
+        sizes = [
+            (2 if a.writes else 1, max(abs(costs.typical(s)), 1)) for a, s in slopes if s and s != 0
+        ]
+        total = sum(weight for weight, _ in sizes)
+        return sum(weight * math.log(size) for weight, size in sizes) / total if total else 0
+
+    return sorted(range(len(kernel.axes)), key=strides, reverse=True)
+
+
+def decide(kernel: Kernel, site: Site) -> None:
+    op, axes = kernel.op, range(len(kernel.axes))
+    is_threaded = wants_threads(kernel, site)
+    if tiled := [axis for axis, size in enumerate(op.attrs.get("tiles", ())) if size]:
+        fill_in(op, threads=tuple(tiled) if is_threaded else ())
+    if not kernel.is_leaf and op.axiom is reduce:
+        fill_in(op, lanes=1)
+        return
+    if not kernel.is_leaf:
+        fill_in(op, order=tuple(axes), threads=tuple(axes) if is_threaded else ())
+        return
+    order = op.attrs.get("order") or natural_order(kernel)
+    estimates = {
+        axis: costs.Estimate(
+            kernel,
+            site.target,
+            [kernel.axes[each] for each in order],
+            None if axis is None else kernel.axes[axis],
+        )
+        for axis in lane_candidates(kernel, order)
+    }
+    vector = min(estimates, key=lambda axis: estimates[axis].total)
+    across = estimates[vector].across
+    if kernel.axes:
+        unroll = [1] * len(axes)
+        lane = None if vector is None else kernel.axes[vector]
+        lanes = _lanes(kernel, site, lane, kernel.ops) if lane is not None else 1
+        if shared := _rows_that_share_reads(kernel, order, lane, across):
+            rows = costs.guess(kernel.extents[kernel.axes[shared[0]]])
+            vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
+            room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
+            unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
+        sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
+        threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
+        fill_in(op, order=tuple(order), vector=vector)
+        if vector is not None:
+            fill_in(op, lanes=lanes)
+        fill_in(op, unroll=tuple(unroll), threads=(threaded,) if is_threaded else ())
+    copies = max(op.attrs.get("unroll", ()), default=1)
+    for inner in (each for outer in kernel.ops for each in outer.walk() if each.axiom is reduce):
+        last = [None, *loops_of(inner)][-1]
+        is_wide = inner in across and last is not None
+        fill_in(inner, lanes=_lanes(kernel, site, last, [inner], copies) if is_wide else 1)
+
+
+def wants_threads(kernel: Kernel, site: Site) -> bool:
+    is_small = at_most(costs.work(kernel), 2 * site.grain - 1)
+    return site.target.threads > 1 and not site.is_nested and not is_small
+
+
+def _accumulating(ops: Sequence[Op]) -> list[Op]:
+    """The innermost loops among these ops that carry values."""
+    found = []
+    for op in ops:
+        inner = [each for region in op.regions for each in _accumulating(region.ops)]
+        found += inner or [op] * (op.axiom in (reduce, for_) and bool(op.results))
+    return found
+
+
+def _rows_that_share_reads(
+    kernel: Kernel, order: Sequence[int], lane: Value | None, across: set[Op]
+) -> tuple[int, int] | None:
+    """An axis whose points would each read the same vectors again, and what each accumulates."""
+    for axis in [axis for axis in order if kernel.axes[axis] is not lane][-1:]:
+        row = kernel.axes[axis]
+        for op in _accumulating(kernel.ops) if row not in kernel.rigid else ():
+            wide = lane if lane is not None else op.regions[0].params[0] if op in across else None
+            reads = [kernel.varies(*access.coordinates) for access in accesses_in([op])]
+            is_shared = any(wide in loops and row not in loops for loops in reads)
+            is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY
+            is_long = op.axiom is for_ or costs.trips(op) > LONGEST_SHORT_REDUCTION
+            if is_shared and is_light and is_long and row in kernel.varies(*op.results):
+                return axis, len(op.results)
+        reads = [kernel.varies(*op.operands) for op in kernel.ops if op.axiom is read]
+        count = sum(lane in loops and row not in loops for loops in reads)
+        is_product = count >= _FEWEST_SHARED_READS and costs.weight(kernel.ops) <= 4 * count
+        if is_product and row not in kernel.rigid and kernel.axes[order[-1]] is lane:
+            return axis, 1  # as in a product whose short sum has been unrolled
+    return None
+
+
+def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
+    """Whether it iterates or evaluates polynomials, with work enough to repay twice the code."""
+    inner = [each for op in ops for each in op.walk()]
+    iterates = any(op.axiom in CARRIES for op in inner) and read not in _axioms_in_loops(inner)
+    has_chains = iterates or any(op.axiom in ROUTINES for op in inner)
+    is_large = not site.is_nested and not at_most(costs.work(kernel), 8 * site.grain)
+    fits = site.target.vector_registers >= 32 and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
+    return has_chains and is_large and fits
+
+
+def _axioms_in_loops(ops: Sequence[Op]) -> set[Axiom]:
+    return {axiom for op in ops if op.axiom in CARRIES for axiom in op.regions[0].axioms}
+
+
+def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
+    """Several of the machine's vectors, whose instructions then interleave."""
+    native = max(site.target.vector_bytes // kernel.widest, 2)
+    reductions = _accumulating(ops)
+    accumulators = sum(len(op.results) for op in reductions) * copies
+    is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
+    waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
+    vectors = 4 if waits else 2
+    strides = [kernel.stride(access, loop) for access in accesses_in(ops)]
+    if any(stride not in (-1, 0, 1) for stride in strides):
+        vectors = 1
+    extent = costs.guess(kernel.extents[loop])
+    return min(native * vectors, 1 << (extent - 1).bit_length(), MOST_LANES)
