@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell import Axiom, Function, Interface, Op, Port, Replacement, Shape, Type, Value, require
 from stepwell_affine.axioms import INDEX, Index, index, require_indices
-from stepwell_affine.ranges import BOUNDS, MAX_EXTENT, Bounds
+from stepwell_affine.ranges import BOUNDS, MAX_EXTENT, Bounds, at_most, less
 from stepwell_arith.types import dtype_of, is_scalar
 from stepwell_mem.memory import MemoryFault
 
@@ -46,6 +46,12 @@ def shape_of(extents: Sequence[Index]) -> Shape:
 def extents_of(value: Value) -> list[Value]:
     shape = enumerate(value.type.shape)
     return [value.type.dim(value, axis=axis) if n is None else index(n) for axis, n in shape]
+
+
+def are_in_range(coordinates: Sequence[Value], extents: Sequence[Index | None]) -> bool:
+    """Whether ranges prove it, wherever these values exist."""
+    pairs = zip(coordinates, extents, strict=True)
+    return all(n is not None and at_most(0, at) and less(at, n) for at, n in pairs)
 
 
 def define_dim(name: str, kind: type[ShapedType]) -> Axiom:

@@ -25,8 +25,9 @@ from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_gpu import grids, threads
 from stepwell_gpu.grids import ITEMS, Grid
 from stepwell_gpu.threads import WIDEST_ACCESS
+from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.expansion import Site, fill_in
-from stepwell_schedule.kernel import Access, Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.kernel import Kernel, loops_of, step_of
 
 _SIDE = 16  # a group is a square of threads
 _STEPS = 16  # of each tile

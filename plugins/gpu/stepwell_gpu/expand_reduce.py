@@ -24,8 +24,9 @@ from stepwell_gpu import expand_map, grids, threads
 from stepwell_gpu.axioms import MOST_SHARED_BYTES, WARP
 from stepwell_gpu.grids import BUSY_GROUPS, ITEMS, Grid
 from stepwell_gpu.teams import Team, every_nth
+from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Site, fill_in
-from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.kernel import Kernel, loops_of, step_of
 
 Values = Sequence[Value]
 

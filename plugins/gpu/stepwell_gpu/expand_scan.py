@@ -24,8 +24,9 @@ from stepwell_gpu.grids import BUSY_GROUPS, ITEMS, Grid
 from stepwell_gpu.nests import derived_from, grid_of, one_trip
 from stepwell_gpu.scans import Scan, identity
 from stepwell_gpu.teams import Team, every_nth, shuffled
+from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Site
-from stepwell_schedule.kernel import Kernel, accesses_in
+from stepwell_schedule.kernel import Kernel
 
 _NO_WRITES = Rule((write,), lambda new, op: ())
 

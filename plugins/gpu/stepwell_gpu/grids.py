@@ -33,7 +33,8 @@ from stepwell_buffer.shaped import shape_of
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.threads import WIDEST_ACCESS
-from stepwell_schedule.kernel import Access, Kernel, loops_of
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel, loops_of
 
 ITEMS = 256
 """The threads of each group."""

@@ -20,7 +20,7 @@ from stepwell_gpu.axioms import WARP
 from stepwell_gpu.nests import Nest, coordinates_of, grid_of, number_of, one_trip, points_of
 from stepwell_gpu.results import in_one_point
 from stepwell_gpu.scans import OPERATIONS, Scan
-from stepwell_schedule.kernel import Access
+from stepwell_schedule.accesses import Access
 
 
 def as_kernels(loop: Op, may_fail: bool) -> Callable[[], Yields] | None:

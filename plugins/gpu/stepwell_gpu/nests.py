@@ -14,7 +14,7 @@ from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import map_, memory_of
 from stepwell_buffer.kernels import dependences
 from stepwell_gpu import grids
-from stepwell_schedule.kernel import Access, accesses_in
+from stepwell_schedule.accesses import Access, accesses_in, common_coordinates, pace
 
 
 def coordinates_of(level: Op) -> Sequence[Value]:
@@ -77,18 +77,11 @@ class Nest:
 
     def keeps_apart(self, level: Op, accesses: Sequence[Access]) -> bool:
         """Whether no two trips of the level meet in an element, by these accesses to one buffer."""
-        places = [[form(at) for at in access.coordinates] for access in accesses]
-        agreed = [
-            first for first, *rest in zip(*places, strict=True) if rest == [first] * len(rest)
-        ]
+        agreed = common_coordinates(access.coordinates for access in accesses)
         return self.has_one_name(accesses) and all(
-            grids.guess(extent) == 1 or any(self._tells(place, loop) for place in agreed)
+            grids.guess(extent) == 1 or any(pace(place, loop, self.inside) for place in agreed)
             for loop, extent in zip(coordinates_of(level), extents_of_level(level), strict=True)
         )
-
-    def _tells(self, place: Form, loop: Value) -> bool:
-        slope, rest = place.split(loop)
-        return bool(slope.constant) and self.inside.keys().isdisjoint(rest.atoms)
 
 
 def one_trip(levels: Sequence[Op], point: Sequence[Value]) -> Rule:

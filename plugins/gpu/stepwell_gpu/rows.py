@@ -11,7 +11,8 @@ from stepwell_affine.loops import reduce_extents
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import for_each
 from stepwell_gpu import grids
-from stepwell_schedule.kernel import accesses_in, loops_of
+from stepwell_schedule.accesses import accesses_in, common_coordinates
+from stepwell_schedule.kernel import loops_of
 from stepwell_schedule.neighbours import Neighbours
 
 _FEWEST_ROWS = 256  # fewer would leave the device idle, where chunks of long rows would not
@@ -38,8 +39,7 @@ class RowSharer(Neighbours):
         clashing = {buffer for earlier in group for buffer in self.clashes(earlier, op)}
         own = [form(axis) for axis, n in zip(first.axes, rows, strict=False) if n.constant != 1]
         for buffer in clashing:
-            columns = zip(*(at for _, at in self.places(ops, buffer)), strict=True)
-            agreed = [column[0] for column in columns if len(set(column)) == 1]
+            agreed = common_coordinates(at for _, at in self.places(ops, buffer))
             if not all(axis in agreed for axis in own):
                 return False
         return bool(clashing)

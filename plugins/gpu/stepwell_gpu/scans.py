@@ -14,7 +14,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.types import is_scalar, kind_of
 from stepwell_gpu.axioms import WARP
 from stepwell_gpu.nests import Nest, derived_from, points_of
-from stepwell_schedule.kernel import Access
+from stepwell_schedule.accesses import Access
 
 OPERATIONS = {
     arith.add: "add",

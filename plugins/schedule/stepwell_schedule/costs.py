@@ -14,7 +14,8 @@ from stepwell_affine.ranges import form, interval
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import read, write
-from stepwell_schedule.kernel import Access, Kernel, accesses_in, loops_of, steering_of, step_of
+from stepwell_schedule.accesses import Access, accesses_in
+from stepwell_schedule.kernel import Kernel, loops_of, steering_of, step_of
 
 WIDEST_SHUFFLED_STRIDE = 4
 """Up to this stride, all the elements between are read too, and the wanted ones picked out."""

@@ -14,8 +14,9 @@ from stepwell_arith.expand_math import ROUTINES
 from stepwell_buffer.axioms import read
 from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_schedule import costs
+from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Site, fill_in
-from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.kernel import Kernel, loops_of, step_of
 from stepwell_schedule.match_map import MOST_LANES, lane_candidates
 
 _FEWEST_THREADED_ROWS = 8

@@ -5,7 +5,8 @@ from __future__ import annotations
 from stepwell import Value
 from stepwell_affine.ranges import at_most, form
 from stepwell_buffer.axioms import read, write
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel
 
 
 def broken_dependence(kernel: Kernel) -> str | None:

@@ -23,8 +23,9 @@ from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs, decide_map, match_map
+from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.expansion import Expansion, Site, fill_in
-from stepwell_schedule.kernel import Access, Kernel, accesses_in, step_of
+from stepwell_schedule.kernel import Kernel, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
 
 _MOST_ROWS = 6  # each takes a general register for its address

@@ -17,8 +17,9 @@ from stepwell_affine.loops import for_range, reduce_over
 from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs
+from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Expansion, Site
-from stepwell_schedule.kernel import Kernel, accesses_in
+from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.reduction import Separated, why_not_separable
 
 _LEAST_CHUNK = 4096  # elements

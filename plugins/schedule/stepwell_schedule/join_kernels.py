@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from stepwell import Effect, Op, Replacement, Rewriter, Value, active, rule
 from stepwell_buffer.axioms import for_each, map_, memory_of
-from stepwell_schedule.kernel import Kernel, accesses_in
+from stepwell_schedule.accesses import accesses_in
+from stepwell_schedule.kernel import Kernel
 
 
 def only_kernel(op: Op) -> Op | None:

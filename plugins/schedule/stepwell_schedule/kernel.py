@@ -3,58 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from stepwell import Effect, Op, Region, Value, active
+from stepwell import Effect, Op, Region, Value
 from stepwell.structure import check, if_
 from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
-from stepwell_affine.ranges import at_most, differ, form, less
+from stepwell_affine.ranges import at_most, form, less
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
-from stepwell_buffer.axioms import alloc, map_, memory_of, position, read, view, write
+from stepwell_buffer.axioms import map_, memory_of, position, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
-from stepwell_buffer.shaped import extents_of
+from stepwell_schedule.accesses import Access, accesses_in
 
 _CONTROL = (if_, for_, open_loop, reduce)
-
-
-class Access(NamedTuple):
-    op: Op
-    buffer: Value
-    coordinates: tuple[Value, ...]
-
-    @staticmethod
-    def of(op: Op) -> Access:
-        return Access(op, op.operands[0], op.operands[1 + (op.axiom is write) :])
-
-    @property
-    def writes(self) -> bool:
-        return self.op.axiom is write
-
-    @property
-    def is_in_bounds(self) -> bool:
-        """Whether ranges prove it, so that the access is harmless wherever its operands exist."""
-        extents = self.buffer.type.shape
-        if self.buffer in active().homes:
-            extents = extents_of(self.buffer)
-        elif made := self.buffer.made_by(alloc):  # a rewrite has replaced it, and cannot ask it
-            extents = made.operands
-        pairs = zip(self.coordinates, extents, strict=True)
-        return all(n is not None and at_most(0, at) and less(at, n) for at, n in pairs)
-
-    def is_same_or_apart(self, other: Access) -> bool:
-        """For accesses to one buffer: whether it is known if they are to the same element."""
-        ours, theirs = (list(map(form, each.coordinates)) for each in (self, other))
-        return ours == theirs or any(map(differ, ours, theirs))
-
-
-def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
-    return (Access.of(op) for outer in ops for op in outer.walk() if op.axiom in (read, write))
 
 
 def is_leaf(op: Op) -> bool:

@@ -19,8 +19,9 @@ from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, at_most, form, less
 from stepwell_buffer.axioms import BufferType, alloc, free, read, write
 from stepwell_buffer.shaped import shape_of
+from stepwell_schedule.accesses import Access
 from stepwell_schedule.expansion import Expansion, Site, is_list
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.patterns import Patterns
 
 MEMORY_OPS = (alloc, free, read, write)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from stepwell import Op, Region, Replacement, Rewriter, Rule, Value
 from stepwell_buffer.axioms import for_each, memory_of, read, write
-from stepwell_schedule.kernel import Access
+from stepwell_schedule.accesses import Access
 from stepwell_schedule.neighbours import Neighbours
 
 _MOST_BUFFERS = 16  # streams through memory

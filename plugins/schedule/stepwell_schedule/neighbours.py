@@ -15,7 +15,8 @@ from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import BufferType, alloc, dim, map_, memory_of, read, view, write
 from stepwell_buffer.liveness import handovers
 from stepwell_mem.axioms import HOST
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel
 
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
 _MOST_KERNELS = 64

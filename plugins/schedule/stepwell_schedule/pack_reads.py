@@ -11,7 +11,8 @@ from stepwell_affine.axioms import index
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import allocate, for_each, map_, memory_of, read, write
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel
 
 _FEWEST_ROWS = 16
 _SHORTEST_ROW = 16

@@ -12,7 +12,8 @@ from stepwell_affine.loops import for_
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier
-from stepwell_schedule.kernel import Access, Kernel, has_trips, is_leaf
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel, has_trips, is_leaf
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
 

@@ -13,7 +13,8 @@ from stepwell_affine.ranges import form
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import kind_of
 from stepwell_buffer.axioms import map_, read, write
-from stepwell_schedule.kernel import Access, Kernel, is_leaf
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.trips import is_transparent
 
 

@@ -18,7 +18,8 @@ from stepwell_buffer.axioms import allocate, dim, for_each, is_buffer, memory_of
 from stepwell_buffer.kernels import dependences
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Access, is_leaf, loops_of
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import is_leaf, loops_of
 from stepwell_schedule.neighbours import Moves, may_copy, move_access
 from stepwell_schedule.trips import lent_memory
 

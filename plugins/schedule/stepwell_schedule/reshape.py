@@ -12,7 +12,8 @@ from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import read, write
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Kernel, accesses_in, loops_of, step_of
+from stepwell_schedule.accesses import accesses_in
+from stepwell_schedule.kernel import Kernel, loops_of, step_of
 
 _MOST_UNROLLED_INSTRUCTIONS = 400
 

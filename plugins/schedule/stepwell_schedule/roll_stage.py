@@ -15,6 +15,7 @@ from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import allocate, for_each, memory_of
+from stepwell_schedule.accesses import pace
 from stepwell_schedule.costs import guess
 from stepwell_schedule.neighbours import Neighbours
 
@@ -51,7 +52,7 @@ class StageRoller(Neighbours):
             return None
         *reads, (buffer, written) = self.places(pair, target)
         for axis, coordinate in enumerate(written):
-            if compute.is_outer(*(coordinate - own_point[0]).atoms):
+            if pace(coordinate, compute.axes[0], compute.depends) == 1:
                 gaps = [
                     (at[axis] - coordinate).constant if b is buffer else None for b, at in reads
                 ]

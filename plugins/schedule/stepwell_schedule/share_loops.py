@@ -20,9 +20,10 @@ from stepwell_affine.axioms import index
 from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import allocate, for_each, map_, memory_of
 from stepwell_buffer.shaped import extents_of
+from stepwell_schedule.accesses import Access, accesses_in, pace
 from stepwell_schedule.costs import guess
 from stepwell_schedule.expansion import is_list
-from stepwell_schedule.kernel import Access, Kernel, accesses_in, loops_of
+from stepwell_schedule.kernel import Kernel, loops_of
 from stepwell_schedule.layout import why_malformed
 from stepwell_schedule.neighbours import Neighbours
 
@@ -89,7 +90,7 @@ class _Sharer(Neighbours):
         for loop in kernel.axes[:depth]:
             for axis, coordinate in enumerate(first):
                 is_common = all(b is buffer and at[axis] == coordinate for b, at in places)
-                if is_common and kernel.is_outer(*(coordinate - form(loop)).atoms):
+                if is_common and pace(coordinate, loop, kernel.depends) == 1:
                     axes.append(axis)
                     break
             else:

@@ -12,12 +12,12 @@ from stepwell import Effect, Op, Replacement, Rewriter, Value, active, rule
 from stepwell_affine.algebra import ceildiv, maximum, minimum
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import form
 from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import for_each, map_, memory_of
 from stepwell_schedule import costs
+from stepwell_schedule.accesses import Access, common_coordinates, pace
 from stepwell_schedule.join_kernels import inline_at, only_kernel
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.trips import is_transparent
 
 _HEAVIEST_PRELUDE = 16  # instructions of a trip that each vector of points would repeat
@@ -32,11 +32,7 @@ def _is_own(loop: Kernel, axis: Value) -> bool:
     """Whether each step along the axis has a slice of its own in every buffer that is written."""
     for memory in loop.written:
         places = [a.coordinates for a in loop.accesses if memory_of(a.buffer) is memory]
-        if not any(
-            len(set(map(form, column))) == 1
-            and loop.is_outer(*(form(column[0]) - form(axis)).atoms)
-            for column in zip(*places, strict=True)
-        ):
+        if not any(pace(at, axis, loop.depends) == 1 for at in common_coordinates(places)):
             return False
     return True
 

@@ -21,7 +21,8 @@ from stepwell_arith.types import I64, VectorType, lanes_of, size_of
 from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import alloc, memory_of, read, write
 from stepwell_schedule import costs
-from stepwell_schedule.kernel import Access, Kernel, has_trips, loops_of, step_of
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel, has_trips, loops_of, step_of
 from stepwell_schedule.widening import Lanes, Widener, lift, merged_across_lanes
 
 Carried = Sequence[Value]

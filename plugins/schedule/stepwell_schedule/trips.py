@@ -11,7 +11,8 @@ from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import at_most, form, less, lower_bound
 from stepwell_buffer.axioms import alloc, copy, dim, is_buffer, map_, memory_of, read, write
 from stepwell_buffer.liveness import handovers
-from stepwell_schedule.kernel import Access, Kernel
+from stepwell_schedule.accesses import Access, pace
+from stepwell_schedule.kernel import Kernel
 
 _MOST_PAIRS = 512  # of places in one buffer
 
@@ -76,10 +77,9 @@ def _place(access: Access) -> tuple[Form, ...]:
 def _are_apart(loop: Kernel, a: Form, b: Form) -> bool:
     """Whether two coordinates differ, if they belong to different trips."""
     counter, step = _counter(loop.op)
-    slope, rest = a.split(counter)
-    gap = (a - b).constant
-    if slope.constant and gap is not None and loop.is_outer(*rest.atoms):
-        return gap == 0 or gap % (slope.constant * step) != 0
+    slope, gap = pace(a, counter, loop.depends), (a - b).constant
+    if slope and gap is not None:
+        return gap == 0 or gap % (slope * step) != 0
     return any(
         _is_always_below(loop, x, y)
         or _is_always_below(loop, y, x)

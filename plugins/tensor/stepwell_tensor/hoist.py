@@ -5,9 +5,9 @@ from __future__ import annotations
 from stepwell import Function, Op, Rewriter, Value
 from stepwell.structure import CARRIES
 from stepwell_affine.loops import reduce
-from stepwell_affine.ranges import at_most, less
+from stepwell_affine.ranges import at_most
 from stepwell_arith.axioms import LANEWISE
-from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.shaped import are_in_range, extents_of
 from stepwell_tensor.axioms import generate, get
 from stepwell_tensor.reading import tensors_consumed
 
@@ -17,8 +17,7 @@ _COSTLY = 12  # instructions: a cheaper element is better computed where it is r
 def _is_harmless(op: Op) -> bool:
     """Whether it may run even if the loop has no trips, or a check in it fails first."""
     if op.axiom is get:
-        pairs = zip(op.operands[1:], extents_of(op.operands[0]), strict=True)
-        return all(at_most(0, at) and less(at, extent) for at, extent in pairs)
+        return are_in_range(op.operands[1:], extents_of(op.operands[0]))
     inner = (each for region in op.regions for each in region.ops)
     is_kernel = op.axiom in (generate, reduce) and all(at_most(0, n) for n in _extents(op))
     return op.axiom.total or (is_kernel and all(map(_is_harmless, inner)))
