@@ -21,7 +21,7 @@ from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import is_buffer, map_, memory_of
 from stepwell_buffer.families import Families, allocates
 from stepwell_buffer.kernels import dependences
-from stepwell_buffer.liveness import handovers
+from stepwell_buffer.liveness import handovers, reachable
 from stepwell_gpu import grids
 from stepwell_gpu.axioms import MOST_PARAMETERS
 from stepwell_gpu.idioms import as_kernels
@@ -125,12 +125,7 @@ class Placement:
 
     def written_by(self, op: Op) -> set[Value]:
         """Every name of the memory that the op may write, back to where that was made."""
-        found, pending = set(), _written(op)
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += self.sources.get(name, ())
-        return found
+        return reachable(_written(op), self.sources)
 
     def writes_arguments(self, op: Op) -> bool:
         return not self.written_by(op).isdisjoint(self.function.body.params)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 
 from stepwell import Effect, Function, Op, Value
 from stepwell.structure import check, is_control
@@ -10,7 +11,7 @@ from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import at_most, form, less, lower_bound
 from stepwell_buffer.axioms import alloc, copy, dim, is_buffer, map_, memory_of, read, write
-from stepwell_buffer.liveness import handovers
+from stepwell_buffer.liveness import handovers, reachable
 from stepwell_schedule.accesses import Access, pace
 from stepwell_schedule.kernel import Kernel
 
@@ -19,11 +20,11 @@ _MOST_PAIRS = 512  # of places in one buffer
 
 def lent_memory(function: Function) -> set[Value]:
     """The names that may stand for the caller's memory, which shows what a failed call wrote."""
-    lent = set(filter(is_buffer, function.body.params))
-    pairs = [(memory_of(a), b) for op in function.body.walk() for a, b in handovers(op)]
-    while more := {target for source, target in pairs if source in lent} - lent:
-        lent |= more
-    return lent
+    onward = defaultdict(list)
+    for op in function.body.walk():
+        for source, target in handovers(op):
+            onward[memory_of(source)].append(target)
+    return reachable(filter(is_buffer, function.body.params), onward)
 
 
 def is_transparent(loop: Kernel) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from stepwell import Body, Effect, Function, Op, Region, Rewriter, Value, active, types_of
 from stepwell.structure import if_, is_control
-from stepwell_buffer.liveness import carried, handovers
+from stepwell_buffer.liveness import carried, handovers, reachable
 
 
 def _leading(op: Op, values: Sequence[Value]) -> Sequence[Value]:
@@ -18,7 +18,7 @@ def _leading(op: Op, values: Sequence[Value]) -> Sequence[Value]:
 
 def _needed(function: Function) -> set[Value]:
     sources: dict[Value, list[Value]] = defaultdict(list)
-    pending = list(function.body.yields)
+    roots = list(function.body.yields)
     for op in function.body.walk():
         yields = [region.yields for region in op.regions]
         used = [*op.operands, *(value for each in yields for value in each)]
@@ -29,15 +29,10 @@ def _needed(function: Function) -> set[Value]:
             for param, result in zip(_slots(op), op.results, strict=False):
                 sources[param].append(result)
         if op.effects & Effect.OBSERVABLE:
-            pending += used
+            roots += used
         for result in op.results:
             sources[result] += used
-    needed = set(pending)
-    while pending:
-        fresh = set(sources.get(pending.pop(), ())) - needed
-        needed |= fresh
-        pending += fresh
-    return needed
+    return reachable(roots, sources)
 
 
 def _slots(op: Op) -> Sequence[Value]:

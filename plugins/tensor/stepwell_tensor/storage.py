@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from stepwell import Function, Op, Value
 from stepwell.structure import CARRIES, call
-from stepwell_buffer.liveness import carried, handovers
+from stepwell_buffer.liveness import carried, handovers, reachable
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
 from stepwell_tensor.overlap import clashing_reads
 
 Extent = Value | tuple[Value, int]
 """An index, or an axis of a tensor."""
-
-
-def _reachable(start: Iterable[Value], edges: Mapping[Value, Sequence[Value]]) -> set[Value]:
-    seen = set(start)
-    pending = list(seen)
-    while pending:
-        fresh = [value for value in edges.get(pending.pop(), ()) if value not in seen]
-        seen.update(fresh)
-        pending += fresh
-    return seen
 
 
 class Storage:
@@ -56,12 +46,12 @@ class Storage:
                         self.callers.add(op.result)
         for source, target in handed:
             self.sources[target].append(source)
-        self.written_through = _reachable(changed[True], self.sources)
-        self.private = _reachable(changed[False], self.sources) - self.written_through
+        self.written_through = reachable(changed[True], self.sources)
+        self.private = reachable(changed[False], self.sources) - self.written_through
         onward = defaultdict(list)
         for source, target in [*kept, *(pair for pair in handed if pair[1] not in self.private)]:
             onward[source].append(target)
-        self.lent = _reachable(self.callers, onward)
+        self.lent = reachable(self.callers, onward)
 
     def must_share(self, tensor: Value, slot: Value) -> bool:
         """Whether a tensor goes into a slot as it is, even if it is still in use."""
