@@ -105,6 +105,21 @@ def for_range(
     )
 
 
+def fold(
+    extents: Sequence[Index],
+    initial: Sequence[Value],
+    step: Callable[[Sequence[Value], Sequence[Value]], Yields],
+) -> Sequence[Value]:
+    """Loops over a grid in row-major order: `step(point, carried)` gives the next values."""
+
+    def nest(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
+        if len(point) == len(extents):
+            return as_values(step(point, carried))
+        return for_range(0, extents[len(point)], lambda i, *rest: nest([*point, i], rest), carried)
+
+    return nest([], initial)
+
+
 @axiom("affine.parallel")
 def parallel(count: Type, *, regions: Sequence[Region]) -> None:
     """Run the region for each task number below the count, in any order and on any threads.

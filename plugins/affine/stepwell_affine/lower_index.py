@@ -19,7 +19,7 @@ from stepwell_affine import axioms as affine
 from stepwell_affine import shorthands
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.integers import ON_INTEGERS
-from stepwell_affine.loops import for_range, reduce, reduce_extents
+from stepwell_affine.loops import fold, reduce, reduce_extents
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
 
@@ -39,15 +39,8 @@ class ToIntegers(Rewriter):
 def reduce_in_order(new: Rewriter, op: Op) -> Replacement:
     """A reduction that no schedule has expanded becomes a nest of loops."""
     extents = new.all(reduce_extents(op))
-
-    def nest(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
-        if len(point) == len(extents):
-            return new.inline(op.regions[0], *point, *carried)
-        return for_range(
-            0, extents[len(point)], lambda i, *so_far: nest([*point, i], so_far), carried
-        )
-
-    return nest([], new.all(op.operands[len(extents) :]))
+    initial = new.all(op.operands[len(extents) :])
+    return fold(extents, initial, lambda point, so_far: new.inline(op.regions[0], *point, *so_far))
 
 
 @rule(const)

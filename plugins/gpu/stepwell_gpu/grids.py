@@ -12,7 +12,7 @@ from stepwell.structure import boolean
 from stepwell_affine.algebra import delinearize, linearize, maximum, product
 from stepwell_affine.axioms import INDEX, Index, index, within
 from stepwell_affine.forms import Form
-from stepwell_affine.loops import for_range, reduce
+from stepwell_affine.loops import fold, reduce
 from stepwell_affine.lower_index import reduce_in_order
 from stepwell_affine.ranges import form, interval
 from stepwell_arith.types import VectorType, is_complex, size_of
@@ -89,13 +89,7 @@ def below(number: Value, count: Value) -> Value:
 
 @rule(map_)
 def map_in_order(new: Rewriter, op: Op) -> Replacement:
-    def nest(*point: Value) -> Yields:
-        if len(point) == len(op.operands):
-            return new.inline(op.regions[0], *point)
-        return for_range(0, new[op.operands[len(point)]], lambda i: nest(*point, i))
-
-    nest()
-    return ()
+    return fold(new.all(op.operands), (), lambda point, _: new.inline(op.regions[0], *point))
 
 
 def thread(loops: Iterable[Value] = (), point: Iterable[Value] = (), *rules: Rule) -> Rewriter:

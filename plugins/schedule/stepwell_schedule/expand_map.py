@@ -16,11 +16,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepwell import Op, Value, inline
+from stepwell import Rewriter, Value, inline
+from stepwell.builder import as_values
 from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import ceildiv, delinearize, maximum, minimum, product
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_range, in_parallel, reduce
+from stepwell_affine.lower_index import reduce_in_order
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
 from stepwell_schedule.decide_map import decide, wants_threads
@@ -41,17 +43,9 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     return branch(has_points, lambda: build(kernel, site))
 
 
-def _in_plain_loops(op: Op, point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
-    """For a reduction whose step has a loop of its own, which the tiler cannot widen."""
-    if len(point) == op.attrs["rank"]:
-        return inline(op.regions[0], *point, *carried)
-    extent = op.operands[len(point)]
-    return for_range(0, extent, lambda i, *rest: _in_plain_loops(op, [*point, i], rest), carried)
-
-
 def _emit_reduction(kernel: Kernel, site: Site) -> Sequence[Value]:
-    if not kernel.is_leaf:
-        return _in_plain_loops(kernel.op, [], kernel.op.operands[kernel.op.attrs["rank"] :])
+    if not kernel.is_leaf:  # its step has a loop of its own, which the tiler cannot widen
+        return as_values(reduce_in_order.apply(Rewriter(), kernel.op))
     tiler = Tiler(kernel, site.target)
     tiler.run(kernel.ops)
     return [tiler[result][0] for result in kernel.op.results]

@@ -8,7 +8,8 @@ from functools import partial
 from stepwell import Body, Op, Shape, Type, Value, active, types_of
 from stepwell.builder import Yields, as_values
 from stepwell_affine.axioms import INDEX, Index, index
-from stepwell_affine.loops import for_range, reduce_over
+from stepwell_affine.loops import fold as fold  # frontends take it from here
+from stepwell_affine.loops import reduce_over
 from stepwell_buffer.shaped import shape_of
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType
@@ -63,21 +64,6 @@ def update(
         return tensor.set_(target, *yielded(), **attrs)
     body = Body([INDEX] * len(extents), yielded)
     return tensor.update.emit(target, *map(index, extents), regions=[body], **attrs)[0]
-
-
-def fold(
-    extents: Sequence[Index],
-    initial: Sequence[Value],
-    step: Callable[[Sequence[Value], Sequence[Value]], Yields],
-) -> Sequence[Value]:
-    """Loops over a grid in row-major order: `step(point, carried)` gives the next values."""
-
-    def nest(point: Sequence[Value], carried: Sequence[Value]) -> Sequence[Value]:
-        if len(point) == len(extents):
-            return as_values(step(point, carried))
-        return for_range(0, extents[len(point)], lambda i, *rest: nest([*point, i], rest), carried)
-
-    return nest([], initial)
 
 
 def map_reduce(
