@@ -249,3 +249,14 @@ def test_other_forms_are_left_to_numpy():
     assert_cases_match(
         ["np.packbits(x > 0)", "np.full(3, None, float)"], {"x": np.array([[1.0, 2.0], [4.0, 3.0]])}
     )
+
+
+def test_an_argument_that_one_loop_has_written_is_not_reused_by_the_next():
+    def replaced(b, n):
+        for _ in range(n):
+            b += 1
+        for _ in range(n + 3):
+            b = b * 0.5
+        return b
+
+    assert_matches(replaced, np.arange(4.0), 2)

@@ -49,6 +49,8 @@ class Storage:
         self.written_through = reachable(changed[True], self.sources)
         self.private = reachable(changed[False], self.sources) - self.written_through
         onward = defaultdict(list)
+        # A loop's result is what it carries, with no chance of a copy between the two.
+        kept += [(a, b) for a, b in handed if a.is_param and not b.is_param and a.op is b.op]
         for source, target in [*kept, *(pair for pair in handed if pair[1] not in self.private)]:
             onward[source].append(target)
         self.lent = reachable(self.callers, onward)
