@@ -12,7 +12,7 @@ import numpy as np
 from stepwell.axiom import Interface
 from stepwell.errors import CompileError
 from stepwell.ir import Op
-from stepwell.types import Port, Shape
+from stepwell.types import Port, fits_shape
 
 Callbacks = Mapping[str, Callable[..., Sequence[Any]]]
 """Each takes one read-only array or NumPy scalar per operand, and returns one per result."""
@@ -80,18 +80,15 @@ class Callback(NamedTuple):
         results = []
         for position, (dtype, shape) in enumerate(gives):
             array, wanted = np.asarray(found[position]), shape or ()
-            if array.dtype != dtype or not (array.shape == wanted or _fits(array.shape, wanted)):
+            if array.dtype != dtype or not (
+                array.shape == wanted or fits_shape(array.shape, wanted)
+            ):
                 raise TypeError(
                     f"{self.name} must give {dtype} of shape {wanted}, "
                     f"not {array.dtype} of shape {array.shape}"
                 )
             results.append(array[()] if shape is None else keep(position, array))
         return results
-
-
-def _fits(shape: Sequence[int], wanted: Shape) -> bool:
-    pairs = zip(wanted, shape, strict=False)
-    return len(shape) == len(wanted) and all(n is None or n == m for n, m in pairs)
 
 
 def _any_alive(references: Sequence[Callable[[], Any]]) -> bool:

@@ -22,7 +22,7 @@ from stepwell.errors import IRError
 from stepwell.ir import Function, Value, without_tokens
 from stepwell.layouts import array_kind, span_arguments
 from stepwell.structure import CheckFailed
-from stepwell.types import Port, Shape
+from stepwell.types import Port, Shape, fits_shape
 
 MISFIT = "Misfit"
 """The error of a check that rejects the arguments. It must come before any effect."""
@@ -43,8 +43,7 @@ class ArrayParam(NamedTuple):
         return (
             type(given) is np.ndarray
             and given.dtype == self.dtype
-            and given.ndim == len(self.shape)
-            and all(want in (None, got) for want, got in zip(self.shape, given.shape, strict=True))
+            and fits_shape(given.shape, self.shape)
             and given.flags.aligned
             and given.transpose(self.order).flags.c_contiguous
             and (given.flags.writeable or not self.written)

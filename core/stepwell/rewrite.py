@@ -25,6 +25,14 @@ def rule(*axioms: Axiom) -> Callable[[Callable[[Any, Op], Replacement]], Rule]:
     return lambda apply: Rule(axioms, apply)
 
 
+def rules_by_axiom(rules: Iterable[Rule]) -> dict[Axiom, list[Rule]]:
+    table: dict[Axiom, list[Rule]] = {}
+    for each in rules:
+        for axiom in each.axioms:
+            table.setdefault(axiom, []).append(each)
+    return table
+
+
 class Rewriter:
     """Maps old values to new ones as it copies ops. A value that is not mapped stands for itself.
 
@@ -37,10 +45,7 @@ class Rewriter:
 
     def __init__(self, rules: Iterable[Rule] = (), values: Mapping[Value, Any] | None = None):
         self.values: dict[Value, Any] = dict(values or {})
-        self.rules: dict[Axiom, list[Rule]] = {}
-        for each in rules:
-            for axiom in each.axioms:
-                self.rules.setdefault(axiom, []).append(each)
+        self.rules = rules_by_axiom(rules)
         # An op may be reused only when its function is rebuilt, since each is then visited once.
         self.reuses = False
         self.last_fired: Rule | None = None

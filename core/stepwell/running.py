@@ -13,7 +13,7 @@ from stepwell.compiler import Compiler
 from stepwell.convention import ports
 from stepwell.errors import StepwellError
 from stepwell.ir import Module
-from stepwell.types import Port, format_literal
+from stepwell.types import Port, fits_shape, format_literal
 
 
 def run(compiler: Compiler, module: Module, texts: Sequence[str]) -> list[str]:
@@ -91,8 +91,7 @@ def _read_array(text: str) -> np.ndarray[Any, Any]:
 def _read_argument(text: str, port: Port) -> Any:
     given = _read_array(text)
     shape = port.shape or ()
-    fits = (want in (None, got) for want, got in zip(shape, given.shape, strict=False))
-    if len(shape) != given.ndim or not all(fits):
+    if not fits_shape(given.shape, shape):
         found, wanted = format_literal(given.shape), format_literal(shape)
         raise StepwellError(f"the argument {text!r} has shape {found}, not {wanted}")
     value = _converted(given, port.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
@@ -13,6 +13,11 @@ from stepwell.errors import require
 
 Shape = tuple[int | None, ...]
 """Extents, with None for one that is known only at run time."""
+
+
+def fits_shape(found: Sequence[int], wanted: Shape) -> bool:
+    pairs = zip(wanted, found, strict=False)
+    return len(found) == len(wanted) and all(n is None or n == m for n, m in pairs)
 
 
 class Port(NamedTuple):

@@ -6,7 +6,8 @@ from stepwell import Op, Type, Value, rule
 from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, part_of, size_of, with_element
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.emit_arith import counting, shuffled, splatted
-from stepwell_llvm.emitter import OUT_OF_MEMORY, Emitter, llvm_type, real, suffix
+from stepwell_llvm.emitter import Emitter, llvm_type, real, suffix
+from stepwell_llvm.record import OUT_OF_MEMORY
 from stepwell_mem import axioms as mem
 from stepwell_mem.lanes import load_lanes, store_lanes
 
@@ -52,12 +53,7 @@ def emit_slot(out: Emitter, op: Op) -> Any:
 @rule(mem.constant)
 def emit_constant_data(out: Emitter, op: Op) -> Any:
     assert op.axiom.evaluate
-    data, name = op.axiom.evaluate(**op.attrs).block.cells.tobytes(), out.fresh("@sw.data")
-    escaped = "\\" + data.hex("\\") if data else ""
-    out.globals[name] = (
-        f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}", align 64'
-    )
-    return name
+    return out.constant_bytes("@sw.data", op.axiom.evaluate(**op.attrs).block.cells.tobytes(), 64)
 
 
 @rule(mem.same)

@@ -34,7 +34,6 @@ def guard_recursion(out: Emitter) -> None:
     assert out.polls
     top, here = (out.value(f"ptrtoint ptr {at} to i64") for at in ("%call", out.alloca("i8")))
     fits = out.value(f"icmp slt i64 {out.value(f'sub i64 {top}, {here}')}, {MOST_STACK_BYTES}")
-    out.failures.append(("RecursionError", f"calls use over {MOST_STACK_BYTES >> 20} MiB of stack"))
-    out.exit_unless(fits, str(len(out.failures) - 1))
+    out.fail_unless(fits, "RecursionError", f"calls use over {MOST_STACK_BYTES >> 20} MiB of stack")
     if out.polls.is_interruptible:
         poll(out)

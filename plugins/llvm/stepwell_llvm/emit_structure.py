@@ -25,8 +25,7 @@ def emit_constant(out: Emitter, op: Op) -> Any:
 @rule(check)
 def emit_check(out: Emitter, op: Op) -> Any:
     condition, *details = real(op.operands)
-    out.failures.append((op.attrs["error"], op.attrs.get("message", "")))
-    out.exit_unless(out[condition], str(len(out.failures) - 1), details)
+    out.fail_unless(out[condition], op.attrs["error"], op.attrs.get("message", ""), details)
     return ()
 
 

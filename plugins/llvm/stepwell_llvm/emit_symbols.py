@@ -19,7 +19,5 @@ def emit_symbol(out: Emitter, op: Op) -> Any:
 
 @rule(machine.text)
 def emit_text(out: Emitter, op: Op) -> Any:
-    name, data = out.fresh("@sw.text"), op.attrs["value"].encode(errors="replace") + b"\0"
-    escaped = "\\" + data.hex("\\")
-    out.globals[name] = f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}"'
+    name = out.constant_bytes("@sw.text", op.attrs["value"].encode(errors="replace") + b"\0", 1)
     return f"ptrtoint (ptr {name} to i64)"

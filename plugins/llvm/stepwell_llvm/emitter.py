@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stepwell import BOOL, CompileError, Effect, Function, Module, Op, Region, Rule, Type, Value
+from stepwell.rewrite import rules_by_axiom
 from stepwell_arith.types import C128, NumberType, VectorType, part_of
 from stepwell_llvm.emit_polls import guard_recursion
-from stepwell_llvm.record import OUT_OF_MEMORY as OUT_OF_MEMORY
 from stepwell_mem.axioms import PointerType
 
 if TYPE_CHECKING:
@@ -80,10 +80,7 @@ class Emitter:
         self, module: Module, rules: Iterable[Rule], triple: str, polls: Polls | None = None
     ) -> None:
         self.module, self.triple, self.polls = module, triple, polls
-        self.rules: dict[Any, list[Rule]] = {}
-        for each in rules:
-            for axiom in each.axioms:
-                self.rules.setdefault(axiom, []).append(each)
+        self.rules = rules_by_axiom(rules)
         self.functions = {function.name: function for function in module.functions}
         # Users' names are only a hint in a symbol, so they cannot clash with C's or LLVM's.
         self.symbols = {
@@ -234,6 +231,12 @@ class Emitter:
         self.stack.append(f"  {name} = alloca {type}, align 64")
         return name
 
+    def constant_bytes(self, prefix: str, data: bytes, alignment: int) -> str:
+        name, escaped = self.fresh(prefix), "\\" + data.hex("\\") if data else ""
+        definition = f'private unnamed_addr constant [{len(data)} x i8] c"{escaped}"'
+        self.globals[name] = f"{name} = {definition}, align {alignment}"
+        return name
+
     def call(self, returns: str, symbol: str, *args: str) -> str:
         """Call a function of another module. Each argument is a type, a space and an operand."""
         name = quoted(symbol)
@@ -264,6 +267,13 @@ class Emitter:
             self.write_record("%call", details)
             self.do(f"ret i64 {status}")
         self.begin(good)
+
+    def fail_unless(
+        self, holds: str, error: str, message: str, details: Sequence[Value] = ()
+    ) -> None:
+        """Exit with a status of its own, which stands for this error."""
+        self.failures.append((error, message))
+        self.exit_unless(holds, str(len(self.failures) - 1), details)
 
     def pass_on_failure(self, status: str) -> None:
         self.exit_unless(self.value(f"icmp eq i64 {status}, 0"), status)

@@ -12,9 +12,9 @@ from stepwell.backend import Entry, Linker, Remember
 from stepwell.convention import Convention
 from stepwell.structure import MAX_CHECK_DETAILS
 from stepwell_llvm import runtime
-from stepwell_llvm.callbacks import Server
 from stepwell_llvm.image import ENTRY, Image
 from stepwell_llvm.linker import Library
+from stepwell_llvm.server import Server
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 
