@@ -18,7 +18,7 @@ def _bits(x: Value) -> Value:
     return reinterpret(x, NumberType("i", x.type.bits))
 
 
-def _limits(x: Value) -> Any:
+def limits_of(x: Value) -> Any:
     return np.finfo(dtype_of(x.type))
 
 
@@ -28,7 +28,7 @@ def _modf(x: Value) -> tuple[Value, Value]:
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:
-    limits = _limits(x)
+    limits = limits_of(x)
     digits, of_half = limits.nmant, limits.maxexp - 2
     is_subnormal = abs(x) < float(limits.tiny)
     bits = _bits(where(is_subnormal, x * 2.0**digits, x))
@@ -45,7 +45,7 @@ def _clamped(n: Value, most: int) -> Value:
 
 def _ldexp(x: Value, n: Value) -> Value:
     """Two factors, of which only the second can round."""
-    limits, (fraction, exponent) = _limits(x), _frexp(x)
+    limits, (fraction, exponent) = limits_of(x), _frexp(x)
     reach = limits.maxexp + 2 * limits.nmant
     total = _clamped(convert(_clamped(n, 2 * reach), I32) + exponent, reach)
     for part in (total >> 1, total - (total >> 1)):
@@ -56,7 +56,7 @@ def _ldexp(x: Value, n: Value) -> Value:
 
 def _nextafter(x: Value, y: Value) -> Value:
     moved = reinterpret(where((x < y).eq(x > 0.0), _bits(x) + 1, _bits(x) - 1), x.type)
-    least = arith.copysign(arith.constant(_limits(x).smallest_subnormal, x.type), y)
+    least = arith.copysign(arith.constant(limits_of(x).smallest_subnormal, x.type), y)
     tied = x if x.type is F16 else y  # which shows in the sign of a zero
     return where(x.ne(x) | y.ne(y), x + y, where(x.eq(y), tied, where(x.eq(0.0), least, moved)))
 

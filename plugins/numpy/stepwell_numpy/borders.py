@@ -20,8 +20,7 @@ from stepwell_numpy.operands import (
     axes_of,
     dtype_of,
     extents_of,
-    is_c_ordered,
-    is_dense,
+    fortran_order_of,
     is_listed,
     require_operand,
 )
@@ -139,6 +138,4 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Ar
             value = where(at < 0, before, where(at < source.extents[axis], value, after))
         return padding.element(read, point, value)
 
-    backwards = range(source.ndim)[::-1]
-    is_fortran = not is_c_ordered(source) and is_dense(source, backwards)
-    return memory.create(padding.extents, element, backwards if is_fortran else None)
+    return memory.create(padding.extents, element, fortran_order_of(source))

@@ -11,7 +11,7 @@ import numpy as np
 
 from stepwell.convention import ABSENT, Guard
 from stepwell_numpy.constants import require_plain
-from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
+from stepwell_numpy.nesting import is_nest, keys_of, leaves_of, rebuilt
 from stepwell_numpy.values import is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")
@@ -105,7 +105,7 @@ class Captures:
 
             def build() -> Any:
                 nonlocal expected
-                keys = list(value) if isinstance(value, dict) else range(len(value))
+                keys = list(keys_of(value))
                 pairs = [self._trace(place._replace(path=(*place.path, k)), value[k]) for k in keys]
                 expected = rebuilt(value, [pair[1] for pair in pairs])
                 return rebuilt(value, [pair[0] for pair in pairs])

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,16 +15,13 @@ from stepwell_arith.axioms import complex_
 from stepwell_arith.complexes import by_parts, parts
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.operators import where
-from stepwell_arith.types import dtype_of, is_complex
+from stepwell_arith.types import is_complex
+from stepwell_numpy.bit_kernels import limits_of
 from stepwell_numpy.installed import RECIPROCAL_OF_ZERO
 from stepwell_numpy.kernels import KERNELS, Kernel
 
 LONGEST_PRODUCT = 100
 """Whole exponents below this multiply."""
-
-
-def _limits(x: Value) -> Any:
-    return np.finfo(dtype_of(x.type))
 
 
 def _is_finite(x: Value) -> Value:
@@ -100,7 +96,7 @@ def _like(number: float, x: Value) -> Value:
 
 def _before_overflow(x: Value) -> tuple[Value, Value]:
     """x limited to where `exp` is finite, and the root of the factor that this leaves out."""
-    edge = math.floor(math.log(_limits(x).max))
+    edge = math.floor(math.log(limits_of(x).max))
     is_huge = abs(x) > edge
     root = where(is_huge, elementary.exp((abs(x) - edge) * 0.5), 1.0)
     return where(is_huge, arith.copysign(_like(edge, x), x), x), root
@@ -110,7 +106,7 @@ def exp(z: Value) -> Value:
     x, y = parts(z)
     if x.constant == 0:
         return complex_(elementary.cos(y), elementary.sin(y))
-    is_huge = x > math.floor(math.log(_limits(x).max))
+    is_huge = x > math.floor(math.log(limits_of(x).max))
     size = elementary.exp(where(is_huge, x * 0.5, x))  # so that only the product may overflow
     again, is_lost = where(is_huge, size, 1.0), abs(x).eq(math.inf) & ~_is_finite(y)
     real = where(is_lost, size, elementary.cos(y) * size * again)
@@ -120,7 +116,7 @@ def exp(z: Value) -> Value:
 
 def _scaled(z: Value) -> tuple[Value, Value, Value]:
     """The parts times a power of four that keeps their magnitude normal, and that power."""
-    (x, y), limits = parts(z), _limits(parts(z)[0])
+    (x, y), limits = parts(z), limits_of(parts(z)[0])
     largest, up = arith.maximum(abs(x), abs(y)), _like(4.0 ** (limits.nmant + 1), x)
     scale = where(largest > limits.max / 4, 0.25, where(largest < limits.tiny * 4, up, 1.0))
     return x * scale, y * scale, scale
@@ -130,7 +126,7 @@ def log(z: Value) -> Value:
     x, y, scale = _scaled(z)
     large, small = arith.maximum(abs(x), abs(y)), arith.minimum(abs(x), abs(y))
     near_one = elementary.log1p(arith.fma(small, small, (large - 1.0) * (large + 1.0))) * 0.5
-    shift = _like(math.log(4) * (_limits(x).nmant + 1), x)
+    shift = _like(math.log(4) * (limits_of(x).nmant + 1), x)
     shift = where(scale > 1.0, shift, where(scale < 1.0, _like(-math.log(4), x), 0.0))
     far = elementary.log(elementary.hypot(x, y)) - shift
     return complex_(where((large > 0.5) & (large < 2.0), near_one, far), angle(z))

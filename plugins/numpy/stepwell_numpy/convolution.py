@@ -101,8 +101,7 @@ def convolve(a: Any, v: Any, mode: Any = "full") -> Array:
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Array:
     signal, taps = as_array(a), as_array(v)
     _require_vectors([signal, taps])
-    taps = ufuncs.apply(np.conjugate, taps) if taps.dtype.kind == "c" else taps
-    return _convolved(signal, flip(taps), mode, is_correlation=True)
+    return _convolved(signal, flip(ufuncs.conjugated(taps)), mode, is_correlation=True)
 
 
 @implements(np.cross)

@@ -129,6 +129,6 @@ def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     ensure(a.ndim > 0 and b.ndim > 0, ValueError, "vecdot: an operand has no dimensions")
     a, b = (moveaxis(x, axis_of(axis, x.ndim), -1) for x in (a, b))
     require_equal(a.extents[-1], b.extents[-1], "vecdot: the vectors differ in length")
-    a = ufuncs.apply(np.conjugate, a) if a.dtype.kind == "c" else a
+    a = ufuncs.conjugated(a)
     terms: list[Term] = [(x, range(-x.ndim, 0)) for x in (a, b)]
     return _sum_of_products(terms, range(-max(a.ndim, b.ndim), -1), [-1])

@@ -9,7 +9,7 @@ from typing import Any
 from stepwell import CompileError, Location
 from stepwell.exporting import Exportable
 from stepwell_numpy.captures import Place
-from stepwell_numpy.nesting import is_nest
+from stepwell_numpy.nesting import is_nest, keys_of
 from stepwell_numpy.signature import Span
 from stepwell_numpy.translate import Translation
 
@@ -39,5 +39,5 @@ def _labels(name: str, value: Any) -> Iterator[str]:
     if not is_nest(value):
         yield name
         return
-    for key in value if isinstance(value, dict) else range(len(value)):
+    for key in keys_of(value):
         yield from _labels(f"{name}_{key}", value[key])

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from stepwell import CompileError
-from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.operands import require_equal
+from stepwell_numpy.scans import delivered
 from stepwell_numpy.table import call_checked, implements
 from stepwell_numpy.trace import NeedsConstant, Untracked, current, refuse
 from stepwell_numpy.values import Array
@@ -74,13 +73,10 @@ def builder_of(callee: Any) -> Callable[..., Any] | None:
     return None
 
 
-def _into(out: Array, result: Any) -> Array:
+def _into(out: Array, result: Any) -> Any:
     if not isinstance(result, Array) or (result.dtype, result.ndim) != (out.dtype, out.ndim):
         refuse("`out` must have the dtype and the rank of the result", "assign the result to it")
-    for pair in zip(out.extents, result.extents, strict=True):
-        require_equal(*pair, "`out` has the wrong shape")
-    assign(out, result)
-    return out
+    return delivered(out, result)
 
 
 def compiled_or_called(

@@ -3,6 +3,7 @@
 from stepwell_numpy import (  # noqa: F401
     borders,
     complex_functions,
+    container_methods,
     convolution,
     creation,
     diagonals,
@@ -22,6 +23,7 @@ from stepwell_numpy import (  # noqa: F401
     reductions,
     repeating,
     scans,
+    splitting,
     standard_library,
     strides,
     summaries,

@@ -70,8 +70,7 @@ def _plain(value: Any) -> Any:
 
 def _position(items: Any, key: Any) -> Any:
     ensure(is_integer(key) or python_type(key) is bool, TypeError, "indices must be integers")
-    length = items[0].length if is_growing(items) else index(len(items))
-    return indexing.position(key, length, f"a {type(items).__name__}")
+    return indexing.position(key, length_of(items), f"a {type(items).__name__}")
 
 
 def constant_key(container: Any, key: Any) -> Any:

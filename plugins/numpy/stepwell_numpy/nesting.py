@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
 def is_nest(value: Any) -> bool:
     is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
     return is_named_tuple or type(value) in (tuple, list, dict)
+
+
+def keys_of(container: Any) -> Iterable[Any]:
+    return container if isinstance(container, dict) else range(len(container))
 
 
 def rebuilt(container: Any, items: list[Any]) -> Any:

@@ -153,6 +153,12 @@ def is_c_ordered(array: Array) -> bool:
     return memory.memory_order([array]) == list(range(array.ndim))
 
 
+def fortran_order_of(array: Array) -> Sequence[int] | None:
+    """The axes backwards if it is contiguous only that way, where NumPy's result is so too."""
+    backwards = range(array.ndim)[::-1]
+    return backwards if not is_c_ordered(array) and is_dense(array, backwards) else None
+
+
 def require_equal(a: Value, b: Value, message: str) -> None:
     """A ValueError unless two extents are equal."""
     if not current().equal(a, b):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from stepwell.convention import ABSENT
 from stepwell_numpy.captures import Captures, Place, followed
 from stepwell_numpy.containers import Tail, changing, fresh, owned
-from stepwell_numpy.nesting import is_nest
+from stepwell_numpy.nesting import is_nest, keys_of
 from stepwell_numpy.trace import Restart, current, refuse
 from stepwell_numpy.values import UNBOUND
 
@@ -151,5 +151,5 @@ def _containers(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, 
     if is_nest(value):
         if not isinstance(value, tuple):
             yield path, value
-        for key in value if isinstance(value, dict) else range(len(value)):
+        for key in keys_of(value):
             yield from _containers(value[key], (*path, key))

@@ -136,8 +136,7 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    first = ravel(a)
-    return dot(ufuncs.apply(np.conjugate, first) if first.dtype.kind == "c" else first, ravel(b))
+    return dot(ufuncs.conjugated(ravel(a)), ravel(b))
 
 
 @implements(np.outer)

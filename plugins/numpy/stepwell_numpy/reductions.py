@@ -137,7 +137,7 @@ REDUCIBLE = (
 )
 
 
-def _result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
+def result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
     """What NumPy gives for one element."""
     given = None if dtype is None else memory.dtype_from(dtype)
     return memory.dtype_from(attempt(function, np.ones(1, array.dtype), dtype=given).dtype)
@@ -147,7 +147,7 @@ def reduce(
     ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 ) -> Any:
     reduction = Reduction(a, axis, keepdims)
-    wanted = _result_dtype(ufunc.reduce, reduction.array, dtype)
+    wanted = result_dtype(ufunc.reduce, reduction.array, dtype)
     reduction.require_start(ufunc)
     return reduction.fold(ufunc, reduction.reading(wanted), wanted)
 
@@ -162,7 +162,7 @@ def divided(total: Value, divisor: Value) -> Value:
 
 
 def float_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DType:
-    wanted = _result_dtype(function, array, dtype)
+    wanted = result_dtype(function, array, dtype)
     if wanted.kind not in "fc":
         refuse(f"np.{function.__name__} with dtype {wanted} is not supported")
     return wanted

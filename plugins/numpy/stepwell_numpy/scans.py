@@ -13,16 +13,16 @@ from stepwell_numpy.indexing import assign
 from stepwell_numpy.joining import at_least, flat
 from stepwell_numpy.kernels import kernel_of
 from stepwell_numpy.operands import as_array, axis_of, reading, require_equal
+from stepwell_numpy.reductions import result_dtype
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, ensure, refuse
+from stepwell_numpy.trace import ensure, refuse
 from stepwell_numpy.values import Array, DType
 from stepwell_tensor.sweeps import scan
 
 
 def running_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
     """The dtype in which a ufunc combines the elements one after another."""
-    given = None if dtype is None else memory.dtype_from(dtype)
-    found = memory.dtype_from(attempt(ufunc.reduce, np.ones(1, array.dtype), dtype=given).dtype)
+    found = result_dtype(ufunc.reduce, array, dtype)
     if ufunc in (np.power, np.ldexp):  # each would check or convert its second operand
         refuse(f"a chain of np.{ufunc.__name__} is not supported", "write it as a loop")
     if found.kind == "c" and ufunc not in (np.add, np.subtract, np.multiply):

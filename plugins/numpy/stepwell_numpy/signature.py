@@ -15,7 +15,7 @@ import numpy as np
 from stepwell.layouts import ArrayKind as ArrayKind
 from stepwell.layouts import NDArray, array_kind, span_arguments
 from stepwell_numpy.scalars import within_64_bits
-from stepwell_numpy.values import is_number, is_random
+from stepwell_numpy.values import is_number, is_random, parts_of
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -38,13 +38,9 @@ def kind_of(leaf: Any) -> Any:
         return Addressed(type(leaf))
     if isinstance(leaf, MethodType):  # a new object each time that it is looked up
         return MethodType, id(leaf.__func__), id(leaf.__self__)
-    if type(leaf) is slice and all(isinstance(end, _BY_VALUE) for end in _ends(leaf)):
+    if type(leaf) is slice and all(isinstance(end, _BY_VALUE) for end in parts_of(leaf)):
         return slice, repr(leaf)
     return (type(leaf), repr(leaf)) if isinstance(leaf, _BY_VALUE) else id(leaf)
-
-
-def _ends(given: slice) -> tuple[Any, ...]:
-    return given.start, given.stop, given.step
 
 
 def overlapping(leaves: Sequence[Any], written: Set[int]) -> Groups:

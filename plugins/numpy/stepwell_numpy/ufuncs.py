@@ -25,8 +25,7 @@ from stepwell_numpy.operands import (
     dtype_of,
     elementwise,
     extents_of,
-    is_c_ordered,
-    is_dense,
+    fortran_order_of,
     is_weak,
     promotable,
     reading,
@@ -196,6 +195,11 @@ def _wrapping(operand: Any, dtype: DType) -> Any:
     return scalar_of(element_of(operand)) if python_type(operand) is int else operand
 
 
+def conjugated(array: Array) -> Array:
+    """Only to be read, as a real one is not copied."""
+    return apply(np.conjugate, array) if array.dtype.kind == "c" else array
+
+
 def copy_into(out: Any, source: Any) -> Any:
     """Give a result to an `out` argument, by the rules of a ufunc."""
     if dtype_of(source).kind == "c":
@@ -260,6 +264,5 @@ def round_to(a: Any, decimals: Any = 0) -> Any:
 
     if not (digits and extents_of(a)):
         return elementwise(kernel, [a], [dtype])[0]
-    backwards, read = range(a.ndim)[::-1], memory.reader(a)
-    order = backwards if not is_c_ordered(a) and is_dense(a, backwards) else None
+    read, order = memory.reader(a), fortran_order_of(a)
     return memory.create(a.extents, lambda point: kernel(read(point)), order)
