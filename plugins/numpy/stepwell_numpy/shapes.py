@@ -31,13 +31,18 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_count, as_scalar, constant_flag, constant_int, number_of
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, python_type
 
 
 def _given_extents(shape: Any) -> list[Value]:
     if isinstance(shape, Array) and shape.ndim == 1:
-        length = current().constant(shape.extents[0], "the rank of a result")
+        try:
+            length = current().constant(shape.extents[0], "the rank of a result")
+        except NeedsConstant as error:
+            if current().depends_on_arrays(shape.extents[0]):
+                error.value = None  # or the call is left to NumPy, whose rank would be a guess
+            raise
         shape = [get_item(shape, axis) for axis in range(length)]
     return [as_count(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
 
