@@ -14,7 +14,7 @@ from stepwell.structure import branch, if_, loop, repeat
 from stepwell_affine.algebra import ceildiv, choose, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import at_most, interval
+from stepwell_affine.ranges import interval, less
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
@@ -52,7 +52,6 @@ def _apply(region: Region, *args: Value) -> Sequence[Value]:
 class Tiler(Widener):
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel)
-        self.masks_freely = target.narrowest_masked_access == 1
         self.can_mask = kernel.narrowest >= target.narrowest_masked_access
         self.native = max(target.vector_bytes // kernel.widest, 2)
 
@@ -115,30 +114,30 @@ class Tiler(Widener):
                 self._hoist(region.ops, written, will_run and has_trips(op))
 
     def _needs_no_tail(self, axis: Value, width: int) -> bool:
-        """A second copy of a large body would cost more to compile than it saves."""
+        """Whether the last vector can end with the axis and repeat some points, which spares
+        compiling a second copy of a large body."""
         kernel, extent = self.kernel, self.kernel.extents[axis]
-        if (extent % width).constant == 0 or at_most(extent, width):
+        if (extent % width).constant == 0 or not less(width, extent) or not self._is_heavy(axis):
             return False
+        seen = {memory_of(access.buffer) for access in kernel.accesses if not access.writes}
+        has_one_name = all(
+            memory.made_by(alloc) or (memory in seen and memory.op is None)
+            for memory in seen | kernel.written
+        )
+        return has_one_name and seen.isdisjoint(kernel.written)
+
+    def _is_heavy(self, axis: Value) -> bool:
+        """Whether it is a long run of plain ops on consecutive elements."""
+        kernel = self.kernel
         strides = {kernel.stride(access, axis) for access in kernel.accesses}
         is_plain = strides <= {0, 1} and not any(op.regions for op in kernel.ops)
-        can_do = self._may_overlap(axis, width) or self.masks_freely
-        return is_plain and can_do and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
-
-    def _may_overlap(self, axis: Value, width: int) -> bool:
-        """Whether the last vector can end with the axis, and so repeat some points."""
-        seen = {memory_of(access.buffer) for access in self.kernel.accesses if not access.writes}
-        written = self.kernel.written
-        has_one_name = all(m.made_by(alloc) or (m in seen and m.op is None) for m in seen | written)
-        is_repeatable = has_one_name and seen.isdisjoint(written)
-        return is_repeatable and at_most(width, self.kernel.extents[axis])
+        return is_plain and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
 
     def _in_one_loop(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
-        extent, overlaps = self.kernel.extents[axis], self._may_overlap(axis, width)
+        extent = self.kernel.extents[axis]
 
         def run(number: Value) -> None:
-            first = minimum(number * width, extent - width) if overlaps else number * width
-            real = None if overlaps else minimum(extent - first, width)
-            with self.inside({axis: [first]}, Lanes(axis, width, real)):
+            with self.inside({axis: [minimum(number * width, extent - width)]}, Lanes(axis, width)):
                 step(())
 
         count = ceildiv(extent, width)
@@ -161,11 +160,16 @@ class Tiler(Widener):
             with self.inside({axis: [first]}, lanes):
                 return step(values)
 
+        def narrowly(first: Value) -> Carried:
+            return run(first, (), Lanes(axis, self.native, minimum(extent - first, self.native)))
+
         def tail() -> Carried:
             if rest.constant is not None and not carried:
                 fewer = min(max(1 << (rest.constant - 1).bit_length(), self.native), width)
                 real = None if fewer == rest.constant else rest
                 return run(extent - rest, (), whole._replace(width=fewer, real=real))
+            if self.can_mask and width > self.native and not carried and self._is_heavy(axis):
+                return for_range(extent - rest, extent, narrowly, step=self.native)
             if self.can_mask or rest.constant is not None:
                 return run(extent - rest, carried, whole._replace(real=rest))
             single = whole._replace(real=index(1))
