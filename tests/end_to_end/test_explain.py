@@ -51,3 +51,12 @@ def test_what_a_kernel_lacks_has_a_reason(said):
 def test_lines_come_in_the_order_of_the_source(said):
     numbers = [int(line[:2]) for line in said]
     assert numbers == sorted(numbers)
+
+
+def test_threads_that_no_decision_shows_are_reported():
+    def tally(keys):
+        return np.bincount(keys)
+
+    text = repr(stepwell.jit(tally).explain(np.ones(1 << 20, np.int64)))
+    assert "with a copy for each thread" in text and "loop in order" not in text
+    assert "by the split pattern, in chunks that threads may share" in text

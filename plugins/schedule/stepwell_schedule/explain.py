@@ -7,6 +7,7 @@ from stepwell.report import source_of
 from stepwell_affine.loops import for_, reduce
 from stepwell_buffer.axioms import copy, map_, read, write
 from stepwell_schedule.kernel import Kernel, is_leaf, loops_of
+from stepwell_schedule.privatize import tables_added_to
 from stepwell_schedule.raise_loops import why_kept_in_order
 from stepwell_schedule.trips import lent_memory
 
@@ -14,8 +15,13 @@ from stepwell_schedule.trips import lent_memory
 def describe_loops(function: Function) -> Iterator[str]:
     """The loops that have not become kernels."""
     lent = lent_memory(function)
+    in_kernels = {each for op in function.body.walk() if op.axiom is map_ for each in op.walk()}
     for op in function.body.walk():
-        if op.axiom is for_ and (reason := why_kept_in_order(op, lent)):
+        if op.axiom is not for_ or not (reason := why_kept_in_order(op, lent)):
+            continue
+        if function.attrs.get("distinct") and op not in in_kernels and tables_added_to(op):
+            yield f"{source_of([op])}loop that adds to a table, with a copy for each thread if long"
+        else:
             yield f"{source_of([op])}loop in order, as {reason}"
 
 
@@ -53,6 +59,8 @@ def _line(op: Op, is_inner: bool) -> str:
     ]
     if given.get("threads"):
         facts.append("threads on axis " + " and ".join(map(str, given["threads"])))
+    elif pattern == "split":
+        facts.append("in chunks that threads may share")
     elif not is_inner and ("threads" in given or pattern == "reduce"):
         facts.append("one thread (too little work, or no other core)")
     return ", ".join(facts)

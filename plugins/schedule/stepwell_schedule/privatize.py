@@ -52,17 +52,22 @@ class Privatizer(SparingRewriter):
         return not is_control(op)
 
 
-@rule(for_)
-def privatize_table(new: Privatizer, op: Op) -> Replacement:
-    (region,) = op.regions
+def tables_added_to(op: Op) -> list[Value]:
+    """The tables of a loop that threads can share out, or none."""
     is_plain = not (op.results or op.attrs or op.effects & Effect.FAIL) and is_leaf(op)
-    if not is_plain or from_int not in region.axioms or op.operands[0].type is not INDEX:
-        return None
+    if not is_plain or from_int not in op.regions[0].axioms or op.operands[0].type is not INDEX:
+        return []
     loop = Kernel(op)
     tables = list(dict.fromkeys(access.buffer for access in loop.accesses if access.writes))
     are_sums = all(kind_of(t.type.element) in "iu" and _only_adds(loop, t) for t in tables)
-    if not (tables and are_sums and all(map(may_copy, tables)) and is_transparent(loop)):
+    return tables if are_sums and all(map(may_copy, tables)) and is_transparent(loop) else []
+
+
+@rule(for_)
+def privatize_table(new: Privatizer, op: Op) -> Replacement:
+    if not (tables := tables_added_to(op)):
         return None
+    (region,) = op.regions
     (start, stop), shapes = new.all(op.operands), [extents_of(new[table]) for table in tables]
     size = index(sum(map(product, shapes), product([0])))
     copies = minimum((stop - start) // (size * _TRIPS_PER_ELEMENT + _FEWEST_TRIPS), new.threads)
