@@ -107,6 +107,17 @@ def in_order(order_of, iterable, key, reverse):
     return [items[at] for at in order_of(keys, reverse)]
 
 
+def nearest_float(number):
+    return float(number)
+
+
+def rounding_error(number):
+    if isinstance(number, int):
+        low = number & 2047  # the rest fits a float
+        return float(number - low) - float(number) + low
+    return 0.0
+
+
 def bisect_left(a, x):
     return _bisect(a, lambda item: item < x)
 
@@ -285,6 +296,8 @@ def rollaxis(a, axis, start=0):
 def trim_zeros(filt, trim="fb"):
     if np.ndim(filt) != 1:
         refuse("np.trim_zeros of other than one dimension is not supported")
+    if trim.lower() not in ("f", "b", "fb", "bf"):
+        raise ValueError("`trim` must be f, b or both")
     kept = np.flatnonzero(filt)
     if not len(kept):
         return filt[:0]

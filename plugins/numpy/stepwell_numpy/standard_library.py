@@ -223,6 +223,12 @@ def _columns(keys: Any) -> list[Any]:
     widths = {len(key) if isinstance(key, tuple) else 0 for key in samples}
     if len(widths) > 1:
         refuse("sorting tuples of different lengths is not supported")
+    kinds = {python_type(key) for each in samples for key in getattr(each, "options", [each])}
+    if {int, float} <= kinds:  # one array would round the integers
+        return [
+            lists.as_arrays(collected(mapped(traced(part), items_of(keys))), if_empty=float)
+            for part in (prelude.nearest_float, prelude.rounding_error)
+        ]
     if not any(widths):
         is_plain = is_growing(keys) and isinstance(keys[0].item, ScalarSlot)
         return [lists.as_arrays(keys, if_empty=keys[0].item.kind if is_plain else float)]

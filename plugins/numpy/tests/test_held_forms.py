@@ -55,3 +55,18 @@ def test_it_does_what_numpy_does(body):
 def test_what_would_differ_is_refused(body):
     with pytest.raises(CompileError, match=r"not supported|must be known"):
         compare_with_numpy(body)
+
+
+@pytest.mark.parametrize("big", [2**53 + 1, -(2**53) - 1, 2**63 - 1, 3])
+def test_sorting_floats_among_integers_that_they_cannot_hold(big):
+    def listed(n, x):
+        return sorted([n, x, n - 1, 0.5]), sorted([x, n], reverse=True)
+
+    def grown(n, x):
+        items = []
+        for i in range(n % 2 + 3):
+            items.append(x if i == 1 else n - i)
+        return sorted(items)
+
+    for function in (listed, grown):
+        assert_matches(function, big, float(big))

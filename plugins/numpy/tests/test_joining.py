@@ -1,5 +1,7 @@
 """Joining, splitting, rolling and padding."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -75,7 +77,7 @@ def test_a_stencil_over_rolled_and_padded_arrays_is_one_kernel_in_lanes_and_its_
 
     compiled, x = scheduled(stencil), np.ones((40, 300))
     assert compiled.ir(x, after="tensor.fuse").count("tensor.generate") == 1
-    assert "lanes on axis 1" in str(compiled.explain(x))
+    assert re.search(r"kernel over 298, \d+ lanes", str(compiled.explain(x)))
 
 
 @pytest.mark.parametrize(
