@@ -1,6 +1,6 @@
 """Rewrite a function, but leave some ops as they are, with all that they hold."""
 
-from stepwell import Op, Rewriter
+from stepwell import Op, Rewriter, active
 from stepwell_buffer.axioms import map_
 
 
@@ -12,6 +12,7 @@ class SparingRewriter(Rewriter):
 
     def visit(self, op: Op) -> None:
         if op.regions and self.spares(op):
+            active().location = op.location
             self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
         else:
             super().visit(op)
