@@ -82,3 +82,9 @@ def test_an_error_tells_of_the_first_trip_that_raises_it():
 
     with pytest.raises(ValueError, match=r"^-3 at 3$"):
         copy_small(np.arange(100))
+
+
+@pytest.mark.parametrize("bounds", ["-2**62, 2**62", "-k, k", "0, k, 3", "k, -k"])
+def test_a_range_may_be_longer_than_an_index_can_count(bounds):
+    body = f"out = np.zeros(len(a))\nfor i in range({bounds}):\n    out[i] = a[i]\nreturn out"
+    assert_matches(scheduled(function_from("ak", body)), np.arange(2000), sys.maxsize)

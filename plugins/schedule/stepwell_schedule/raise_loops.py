@@ -49,8 +49,8 @@ def unroll_short_loop(new: _Raiser, op: Op) -> Replacement:
     if count is None or not region.effects & Effect.WRITE or {for_, map_} & region.axioms:
         return None
     offsets = range(0, count, op.attrs.get("step", 1))
-    is_small = len(offsets) * costs.weight(region.ops) <= _MOST_UNROLLED_INSTRUCTIONS
-    if count > _MOST_UNROLLED_TRIPS * offsets.step or not is_small:
+    is_short = count <= _MOST_UNROLLED_TRIPS * offsets.step
+    if not is_short or len(offsets) * costs.weight(region.ops) > _MOST_UNROLLED_INSTRUCTIONS:
         return None
     start, _, *carried = new.all(op.operands)
     with new.afresh():
