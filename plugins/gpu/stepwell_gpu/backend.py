@@ -13,13 +13,14 @@ from stepwell import Axiom, Backend, CachingBackend, Module, Target
 from stepwell.backend import Entry, Linker, Remember
 from stepwell.convention import Convention
 from stepwell.errors import DisabledPluginError
+from stepwell.nesting import leaves_of
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.device import Device
 from stepwell_gpu.dlpack import ordinal_of
 from stepwell_gpu.runtime import CALLBACKS, Kernels, calling
 from stepwell_gpu.splitting import device_half, halves
-from stepwell_gpu.stand_ins import call_on_stand_ins, leaves_of
+from stepwell_gpu.stand_ins import call_on_stand_ins
 from stepwell_gpu.twins import Twins
 from stepwell_llvm.backend import LlvmBackend
 
@@ -68,7 +69,7 @@ class _DeviceBackend(Backend):
     def adapt(self, call: Entry) -> Entry:
         def with_device_arrays(*args: Any, **kwargs: Any) -> Any:
             try:
-                leaves = list(leaves_of((args, kwargs)))
+                leaves = leaves_of((args, kwargs))
             except RecursionError:  # the frontend says what is wrong
                 leaves = []
             ordinals = {id(leaf): ordinal_of(leaf) for leaf in leaves}

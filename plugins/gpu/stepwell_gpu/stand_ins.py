@@ -6,11 +6,12 @@ nothing touches unless host code needs the elements. Stand-ins overlap as their 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stepwell.nesting import is_nest, keys_of, rebuilt
 from stepwell_gpu import dlpack
 from stepwell_gpu.dlpack import DeviceArray, Layout
 from stepwell_gpu.twins import Twins
@@ -18,32 +19,15 @@ from stepwell_gpu.twins import Twins
 _ALIGNMENT = 64
 
 
-def _parts(value: Any) -> list[Any] | None:
-    """What a tuple, a list or a dict holds."""
-    if type(value) is dict:
-        return list(value.values())
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    return list(value) if is_named_tuple or type(value) in (tuple, list) else None
-
-
-def leaves_of(value: Any) -> Iterator[Any]:
-    if (parts := _parts(value)) is None:
-        yield value
-    for part in parts or ():
-        yield from leaves_of(part)
-
-
 def _mapped(value: Any, change: Callable[[Any], Any], done: dict[int, tuple[Any, Any]]) -> Any:
     """What holds nothing that changes stays itself. `done` has what was met, and its image."""
     if id(value) not in done:
-        if (parts := _parts(value)) is None:
-            image = change(value)
-        elif _are_same(parts, items := [_mapped(part, change, done) for part in parts]):
-            image = value
-        elif type(value) is dict:
-            image = dict(zip(value, items, strict=True))
+        if is_nest(value):
+            parts = [value[key] for key in keys_of(value)]
+            items = [_mapped(part, change, done) for part in parts]
+            image = value if _are_same(parts, items) else rebuilt(value, items)
         else:
-            image = getattr(value, "_make", type(value))(items)
+            image = change(value)
         done[id(value)] = value, image
     return done[id(value)][1]
 

@@ -19,6 +19,7 @@ import numpy as np
 from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
+from stepwell.nesting import is_nest
 from stepwell_numpy import (
     draws,
     fallbacks,
@@ -40,7 +41,6 @@ from stepwell_numpy.joining import JOINS
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import ALLOWED, refuse_if_dtype_varies
 from stepwell_numpy.lists import as_arrays
-from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.operands import promotable
 from stepwell_numpy.table import (
     ATTRIBUTES,

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell.convention import ABSENT, Guard
+from stepwell.nesting import is_nest, keys_of, leaves_of, rebuilt
 from stepwell_numpy.constants import require_plain
-from stepwell_numpy.nesting import is_nest, keys_of, leaves_of, rebuilt
 from stepwell_numpy.values import is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwell_numpy.nesting import is_nest, leaves_of
+from stepwell.nesting import is_nest, leaves_of
 from stepwell_numpy.trace import attempt, refuse
 
 IMMUTABLE = (

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from stepwell import active
+from stepwell.nesting import is_nest, rebuilt
 from stepwell_numpy import memory
-from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.trace import NeedsConstant, Unroll, current
 from stepwell_numpy.values import Base, Choice, Compound, is_growing, parts_of
 

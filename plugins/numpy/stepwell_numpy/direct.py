@@ -24,8 +24,8 @@ from stepwell.convention import (
     Result,
     StridedParam,
 )
+from stepwell.nesting import is_nest
 from stepwell_numpy.captures import ANY_LIST, INPUT, Place
-from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.signature import Addressed, ArrayKind, Span
 from stepwell_numpy.translate import Translation
 

@@ -15,10 +15,10 @@ from stepwell.backend import Linker
 from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
 from stepwell.locking import COMPILING
+from stepwell.nesting import flatten, unflatten
 from stepwell_numpy.contributions import FunctionTable
 from stepwell_numpy.direct import direct_convention
 from stepwell_numpy.inputs import MAX_GENERALIZATIONS, Knowledge
-from stepwell_numpy.nesting import flatten, unflatten
 from stepwell_numpy.results import Call
 from stepwell_numpy.signature import ArrayKind, kind_of, overlapping
 from stepwell_numpy.translate import Translation, Translator

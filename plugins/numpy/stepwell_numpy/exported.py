@@ -8,8 +8,8 @@ from typing import Any
 
 from stepwell import CompileError, Location
 from stepwell.exporting import Exportable
+from stepwell.nesting import is_nest, keys_of
 from stepwell_numpy.captures import Place
-from stepwell_numpy.nesting import is_nest, keys_of
 from stepwell_numpy.signature import Span
 from stepwell_numpy.translate import Translation
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
+from stepwell.nesting import leaves_of, unflatten
 from stepwell.structure import boolean
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
-from stepwell_numpy.nesting import leaves_of, unflatten
 from stepwell_numpy.operands import (
     as_array,
     dtype_of,

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from stepwell import CompileError, Type, Value, active
+from stepwell.nesting import flatten, is_nest, leaves_of, unflatten
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import from_int, index, to_int
 from stepwell_arith.types import I64
 from stepwell_numpy import memory, stand_ins
-from stepwell_numpy.nesting import flatten, is_nest, leaves_of, unflatten
 from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
 from stepwell_numpy.scalars import as_index, as_scalar, element_of, number_of
 from stepwell_numpy.signature import kind_of

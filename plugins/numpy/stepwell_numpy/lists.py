@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stepwell.nesting import is_nest, leaves_of, rebuilt
 from stepwell.structure import boolean
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import index, to_int
@@ -27,7 +28,6 @@ from stepwell_numpy.iteration import (
     mapped,
     unrolled,
 )
-from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt
 from stepwell_numpy.operands import allocate, as_array
 from stepwell_numpy.prelude_collections import Deque, Row, Rows
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
+from stepwell.nesting import leaves_of
 from stepwell_numpy import (
     complex_parts,
     indexing,
@@ -37,7 +38,6 @@ from stepwell_numpy.iteration import (
     unrolled,
 )
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.nesting import leaves_of
 from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.prelude_collections import Rows

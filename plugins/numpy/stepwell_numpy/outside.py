@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from stepwell.convention import ABSENT
+from stepwell.nesting import is_nest, keys_of
 from stepwell_numpy.captures import Captures, Place, followed
 from stepwell_numpy.containers import Tail, changing, fresh, owned
-from stepwell_numpy.nesting import is_nest, keys_of
 from stepwell_numpy.trace import Restart, current, refuse
 from stepwell_numpy.values import UNBOUND
 

@@ -16,10 +16,10 @@ import numpy as np
 
 from stepwell import Location, active
 from stepwell.convention import ABSENT
+from stepwell.nesting import rebuilt
 from stepwell_numpy import operators
 from stepwell_numpy.calls import Calls
 from stepwell_numpy.iteration import unrolled
-from stepwell_numpy.nesting import rebuilt
 from stepwell_numpy.scalars import constant_int, truth
 from stepwell_numpy.trace import MAX_VALUES, attempt, current, refuse
 from stepwell_numpy.values import Scalar, Symbolic, is_number

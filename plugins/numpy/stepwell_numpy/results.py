@@ -18,6 +18,7 @@ from stepwell.convention import (
     Result,
     ScalarResult,
 )
+from stepwell.nesting import is_nest, rebuilt
 from stepwell_affine.algebra import choose, product
 from stepwell_affine.axioms import Index, index
 from stepwell_affine.ranges import form
@@ -25,7 +26,6 @@ from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh
 from stepwell_numpy.inputs import Inputs
 from stepwell_numpy.iteration import Range, collected
-from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
 from stepwell_numpy.prelude_collections import Row

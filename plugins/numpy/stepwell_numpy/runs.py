@@ -15,6 +15,7 @@ import numpy as np
 
 from stepwell import Value, active
 from stepwell.builder import Scope
+from stepwell.nesting import is_nest
 from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import maximum, product
 from stepwell_affine.axioms import INDEX, from_int, index, to_int, within
@@ -22,7 +23,6 @@ from stepwell_affine.ranges import form
 from stepwell_arith.types import I64, dtype_of
 from stepwell_numpy import memory, templates
 from stepwell_numpy.containers import changing, fresh, owned, record_of
-from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.operands import as_array, is_c_ordered
 from stepwell_numpy.scalars import as_index, number_of, truth, within_64_bits
 from stepwell_numpy.templates import Made, Parts, ScalarSlot, Template

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stepwell import Value
+from stepwell.nesting import leaves_of, unflatten
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.constants import computed
-from stepwell_numpy.nesting import leaves_of, unflatten
 from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.scalars import constant_flag, constant_int, is_integer
 from stepwell_numpy.trace import refuse

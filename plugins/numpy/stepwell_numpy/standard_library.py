@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from stepwell.convention import ABSENT
+from stepwell.nesting import is_nest, rebuilt
 from stepwell_numpy import creation, lists, objects, operators, prelude, prelude_itertools
 from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import fresh, give_up, owned
@@ -34,7 +35,6 @@ from stepwell_numpy.iteration import (
     zipped,
 )
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.nesting import is_nest, rebuilt
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
 from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth

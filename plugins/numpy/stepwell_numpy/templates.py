@@ -14,13 +14,13 @@ import numpy as np
 
 from stepwell import Value, active
 from stepwell.builder import Scope
+from stepwell.nesting import is_nest
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import index, within
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, form
 from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh, original, owned, record_of
-from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.scalars import as_scalar, within_64_bits
 from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, current
 from stepwell_numpy.values import (

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import stepwell
+from stepwell import nesting
 from stepwell.errors import CompileError
 from stepwell.jitted import Jitted
+from stepwell.nesting import is_nest
 from stepwell.testing import assert_same
-from stepwell_numpy import nesting
-from stepwell_numpy.nesting import is_nest
 from stepwell_numpy.values import parts_of
 
 ALIGNMENT = 64

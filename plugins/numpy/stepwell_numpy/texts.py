@@ -11,12 +11,12 @@ from types import FunctionType
 from typing import Any
 
 from stepwell import Value, active
+from stepwell.nesting import is_nest, leaves_of, rebuilt, unflatten
 from stepwell_numpy import creation, python_numbers, runs
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import over_options
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.library_calls import call_for_effect
-from stepwell_numpy.nesting import is_nest, leaves_of, rebuilt, unflatten
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import (

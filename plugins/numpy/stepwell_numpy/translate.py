@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from stepwell import Builder, CompileError, Function, Location, Module, Value
 from stepwell.convention import Convention, FixedResult
+from stepwell.nesting import leaves_of, unflatten
 from stepwell_numpy.captures import Captures, Place, Snapshot
 from stepwell_numpy.functions import Tracer
 from stepwell_numpy.inputs import Inputs, Key, Knowledge
 from stepwell_numpy.lists import as_arrays
-from stepwell_numpy.nesting import leaves_of, unflatten
 from stepwell_numpy.outside import Changed, Outside, Updates
 from stepwell_numpy.results import Export, Exporter, Finisher
 from stepwell_numpy.signature import Groups, Signature, kind_of, overlapping
