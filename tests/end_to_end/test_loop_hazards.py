@@ -88,3 +88,15 @@ def test_an_error_tells_of_the_first_trip_that_raises_it():
 def test_a_range_may_be_longer_than_an_index_can_count(bounds):
     body = f"out = np.zeros(len(a))\nfor i in range({bounds}):\n    out[i] = a[i]\nreturn out"
     assert_matches(scheduled(function_from("ak", body)), np.arange(2000), sys.maxsize)
+
+
+def test_an_element_is_not_held_while_trips_swap_its_buffer():
+    def swapping(a, b, n):
+        u, v = a + 1, b * 2
+        for j in range(n % 5, 0, -2):
+            if v[n % 3] > 1:
+                v[min(1, j)], b[1] = u[abs(n)], v[n % 3]
+            a, b, u = b, u, a
+        return u + 0, b + 0, a
+
+    assert_matches(swapping, np.arange(4.0), np.ones(4), 3)

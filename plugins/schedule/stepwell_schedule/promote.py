@@ -70,7 +70,9 @@ class Promoter(Carrier[Key], SparingRewriter):
             return []
         may_fail, chosen = bool(op.effects & Effect.FAIL), {}
         for access in loop.accesses:
-            if not (access.writes and loop.is_outer(*access.coordinates)) or self._is_held(access):
+            if not (
+                access.writes and loop.is_outer(access.buffer, *access.coordinates)
+            ) or self._is_held(access):
                 continue
             is_sure = access.is_in_bounds or (access.op in region.ops and not may_fail)
             is_hidden = not (may_fail and memory_of(access.buffer) in self.lent)

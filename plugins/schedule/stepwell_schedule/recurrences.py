@@ -23,6 +23,7 @@ def _reads_of_last_write(loop: Kernel, written: Access) -> list[Op]:
     (region,), step = loop.op.regions, loop.op.attrs.get("step", 1)
     counter, place = region.params[0], list(map(form, written.coordinates))
     is_only = all(a == written or not a.writes for a in loop.accesses if a.buffer is written.buffer)
+    is_only = is_only and loop.is_outer(written.buffer)
     if not (is_only and all(loop.is_outer(*at.atoms - {counter}) for at in place)):
         return []
     last = [at.substitute({counter: form(counter) - step}) for at in place]
