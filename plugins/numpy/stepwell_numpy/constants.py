@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import operator
 import sys
 from collections.abc import Callable
 from types import EllipsisType, FunctionType, ModuleType, NoneType
@@ -17,6 +18,7 @@ IMMUTABLE = (
     *(int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
+_MOST_BITS = 1 << 20
 _STATELESS = (NoneType, EllipsisType, type, FunctionType, ModuleType, np.ufunc)
 
 
@@ -28,7 +30,19 @@ def computed(action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
                 f"computing with a {type(leaf).__name__} is not supported, as it may change",
                 "use numbers, strings, tuples, lists, dicts and arrays",
             )
+    if _bits_of_result(action, args) > _MOST_BITS:
+        refuse(f"this integer would have more than {_MOST_BITS:,} bits", "use a float")
     return attempt(action, *args, **kwargs)
+
+
+def _bits_of_result(action: Callable[..., Any], args: tuple[Any, ...]) -> int:
+    """At least, for a power or a shift, which Python would try to compute however large."""
+    if len(args) != 2 or not all(type(arg) is int for arg in args):
+        return 0
+    base, count = args
+    if action in (operator.pow, pow):
+        return int(max(base.bit_length() - 1, 0) * count)
+    return int(count * bool(base)) if action is operator.lshift else 0
 
 
 def require_plain(value: Any) -> None:

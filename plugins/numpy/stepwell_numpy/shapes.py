@@ -34,6 +34,8 @@ from stepwell_numpy.table import ATTRIBUTES, implements
 from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure, refuse
 from stepwell_numpy.values import Array, python_type
 
+_MOST_AXES = 64  # as in NumPy 2
+
 
 def _given_extents(shape: Any) -> list[Value]:
     if isinstance(shape, Array) and shape.ndim == 1:
@@ -43,8 +45,10 @@ def _given_extents(shape: Any) -> list[Value]:
             if current().depends_on_arrays(shape.extents[0]):
                 error.value = None  # or the call is left to NumPy, whose rank would be a guess
             raise
-        shape = [get_item(shape, axis) for axis in range(length)]
-    return [as_count(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
+        shape = [get_item(shape, axis) for axis in range(min(length, _MOST_AXES + 1))]
+    extents = [as_count(extent, ValueError) for extent in (shape if is_listed(shape) else [shape])]
+    ensure(len(extents) <= _MOST_AXES, ValueError, f"an array has at most {_MOST_AXES} dimensions")
+    return extents
 
 
 def _scalar_if_from_one(given: Any, result: Array) -> Any:

@@ -211,3 +211,21 @@ def test_the_traceback_does_not_go_into_the_compiler():
     assert len(traceback.extract_tb(caught.tb)) <= 2
     assert caught.value.__cause__ is None
     assert caught.value.__context__ is None or caught.value.__suppress_context__
+
+
+@pytest.mark.parametrize("shape", [np.ones(5_000, int), (1,) * 65])
+def test_a_shape_with_more_axes_than_numpy_allows(shape):
+    with pytest.raises(ValueError, match="at most 64 dimensions"):
+        stepwell.jit(lambda shape: np.zeros(shape))(shape)
+
+
+def test_an_integer_too_large_to_compute():
+    def power(n):
+        return 10**n > 0
+
+    def shift(n):
+        return 1 << n > 0
+
+    for function in (power, shift):
+        with pytest.raises(stepwell.CompileError, match="more than 1,048,576 bits"):
+            stepwell.jit(function)(2**70)
