@@ -30,7 +30,6 @@ from stepwell_buffer.axioms import (
     ALLOCATES,
     alloc,
     constant,
-    duplicate,
     free,
     is_buffer,
     memory_of,
@@ -41,6 +40,7 @@ from stepwell_buffer.literals import expand_literals
 from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.spares import Spares, assign_sites
 from stepwell_buffer.stack import stack_buffers
+from stepwell_buffer.strides import duplicate
 
 Owned = dict[Value, Value]
 """The old buffers that a region must dispose of, each with whether it owns the memory."""

@@ -29,9 +29,10 @@ from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import GREATEST, MAX_EXTENT, at_most
 from stepwell_arith.axioms import overflows
 from stepwell_buffer import axioms as buffer
-from stepwell_buffer.axioms import BufferType, dense_strides, flat_array, is_buffer, position
+from stepwell_buffer.axioms import BufferType, flat_array, is_buffer
 from stepwell_buffer.callbacks import callback, ports_of
 from stepwell_buffer.literals import LITERALS, expand_literals
+from stepwell_buffer.strides import dense_strides, position
 from stepwell_mem import axioms as mem
 from stepwell_mem import callbacks as mem_callbacks
 from stepwell_mem import lanes

@@ -10,8 +10,9 @@ from stepwell_affine.axioms import INDEX, index, to_int
 from stepwell_affine.loops import for_range, in_parallel
 from stepwell_arith.types import I64
 from stepwell_buffer import axioms as buffer
-from stepwell_buffer.axioms import BufferType, allocate, duplicate, strided
+from stepwell_buffer.axioms import BufferType, allocate
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import duplicate, strided
 from stepwell_buffer.testing import audit
 from stepwell_mem.memory import MemoryFault
 

@@ -24,9 +24,10 @@ from stepwell.testing import (
 from stepwell_affine.axioms import INDEX, index, to_int
 from stepwell_arith.types import F64
 from stepwell_buffer import axioms as buffer
-from stepwell_buffer.axioms import ALLOCATES, BufferType, allocate, for_each, strided
+from stepwell_buffer.axioms import ALLOCATES, BufferType, allocate, for_each
 from stepwell_buffer.lower_ptr import with_extents
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import strided
 from stepwell_buffer.testing import audit
 from stepwell_mem import axioms as mem
 from stepwell_mem.memory import MemoryFault

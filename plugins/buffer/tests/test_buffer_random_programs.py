@@ -19,8 +19,9 @@ from stepwell_affine.axioms import INDEX, from_int, index, to_int
 from stepwell_affine.loops import for_range
 from stepwell_arith.types import I64
 from stepwell_buffer import axioms as buffer
-from stepwell_buffer.axioms import BufferType, duplicate, for_each, position, strided
+from stepwell_buffer.axioms import BufferType, for_each
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import duplicate, position, strided, strides_of
 from stepwell_buffer.testing import audit
 from stepwell_llvm import heap, runtime
 from stepwell_llvm.linker import Library
@@ -83,7 +84,7 @@ class Writer:
         return made
 
     def view(self, source):
-        count, (step,) = size(source), buffer.strides_of(source)
+        count, (step,) = size(source), strides_of(source)
         layouts = [
             ((count - 1) * step, -step, count),
             (count // 2 * step, step, count - count // 2),

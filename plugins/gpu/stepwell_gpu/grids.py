@@ -24,12 +24,12 @@ from stepwell_buffer.axioms import (
     load,
     map_,
     memory_of,
-    position,
     read,
     store,
     write,
 )
 from stepwell_buffer.shaped import shape_of
+from stepwell_buffer.strides import position
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.threads import WIDEST_ACCESS

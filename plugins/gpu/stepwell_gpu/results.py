@@ -8,8 +8,9 @@ from typing import Any
 from stepwell import Op, Rewriter, Type, Value
 from stepwell_affine.axioms import INDEX, from_int, to_int
 from stepwell_arith.types import I64
-from stepwell_buffer.axioms import BufferType, alloc, for_each, position, strided
+from stepwell_buffer.axioms import BufferType, alloc, for_each
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import position, strided
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu.grids import on_device
 

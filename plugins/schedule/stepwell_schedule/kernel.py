@@ -15,8 +15,9 @@ from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
 from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
-from stepwell_buffer.axioms import map_, memory_of, position, read, view, write
+from stepwell_buffer.axioms import map_, memory_of, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
+from stepwell_buffer.strides import position
 from stepwell_schedule.accesses import Access, accesses_in
 
 _CONTROL = (if_, for_, open_loop, reduce)

@@ -14,6 +14,7 @@ from stepwell_arith.types import is_complex, part_of
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import BufferType, is_buffer
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import view_of_parts
 
 _ELEMENT_WISE = (buffer.read, buffer.write, buffer.copy, buffer.dim)
 
@@ -37,7 +38,7 @@ class _Splitter(Rewriter):
         super().bind(old, new)
         for value in filter(_holds_complex, old):
             if value not in self.planes:
-                self.pairs[value] = buffer.view_of_parts(self[value])
+                self.pairs[value] = view_of_parts(self[value])
 
     def places(self, old: Value, at: Sequence[Value]) -> list[list[Value]]:
         """The buffer and the coordinates of each part of an element."""

@@ -21,7 +21,8 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast, convert, where
 from stepwell_arith.types import I32, I64, VectorType, lanes_of, with_lanes
 from stepwell_arith.vectors import any_lane, extract, iota, pack, shuffle
-from stepwell_buffer.axioms import load, load_lanes, position, read, store, store_lanes, write
+from stepwell_buffer.axioms import load, load_lanes, read, store, store_lanes, write
+from stepwell_buffer.strides import position
 from stepwell_schedule.accesses import Access
 from stepwell_schedule.costs import WIDEST_SHUFFLED_STRIDE
 from stepwell_schedule.kernel import Kernel

@@ -12,8 +12,9 @@ from stepwell_affine.axioms import INDEX, from_int, index, to_int
 from stepwell_affine.loops import for_, for_range, in_parallel, parallel
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
-from stepwell_buffer.axioms import BufferType, alloc, allocate, duplicate, for_each, map_
+from stepwell_buffer.axioms import BufferType, alloc, allocate, for_each, map_
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import duplicate
 
 TARGETS = [Target(16, 16, 16, threads=3), Target(), Target(64, 32, 1, threads=4)]
 PHASES = ("schedule.raise_loops", "schedule.share", "schedule.decide", "schedule.expand")

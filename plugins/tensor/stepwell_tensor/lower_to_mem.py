@@ -30,10 +30,11 @@ from stepwell_affine.axioms import index
 from stepwell_affine.ranges import at_most
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer import callbacks as buffer_callbacks
-from stepwell_buffer.axioms import BufferType, allocate, duplicate, for_each, memory_of
+from stepwell_buffer.axioms import BufferType, allocate, for_each, memory_of
 from stepwell_buffer.kernels import dependences
 from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.strides import duplicate
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
 from stepwell_tensor.callbacks import callback
