@@ -85,7 +85,7 @@ class Gatherer:
                 self._require_key(read(cursor + WORD), key)
                 yield read(cursor + 2 * WORD)
         else:
-            first = read(given + objects.ITEMS) if nest.type is list else given + objects.ITEMS
+            first = read(given + objects.LIST_ITEMS) if nest.type is list else given + objects.ITEMS
             yield from (read(first + position * WORD) for position in range(len(nest.items)))
 
 

@@ -41,7 +41,8 @@ from stepwell_llvm.words import (
 HEAD = object.__basicsize__
 TYPE = HEAD - WORD
 NUMBER = HEAD  # the value of a Python float or a NumPy scalar
-SIZE, ITEMS = HEAD, HEAD + WORD  # of a tuple or a list, which has there the address of its items
+SIZE = HEAD  # of a tuple or a list
+ITEMS, LIST_ITEMS = tuple.__basicsize__, HEAD + WORD  # a list has there the address of its items
 DATA, RANK, EXTENTS, STRIDES, _BASE, DTYPE, FLAGS, _, _, HANDLER = range(
     HEAD, HEAD + 10 * WORD, WORD
 )
