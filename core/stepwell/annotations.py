@@ -34,6 +34,8 @@ def require_annotated_forms(receiver: Callable[..., Any], given: Mapping[str, An
 
 def _misfit(value: Any, annotation: Any) -> str:
     """What the value should have been. Empty if it fits, or the annotation is not a plain one."""
+    if isinstance(annotation, typing.TypeAliasType):
+        return _misfit(value, annotation.__value__)
     origin, parts = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (UnionType, typing.Union):
         wanted = [_misfit(value, part) for part in parts]

@@ -5,19 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from stepwell.builder import Body, active
 from stepwell.errors import IllTypedError, IRError
 from stepwell.ir import Effect, Op, Region, Value, types_of, without_tokens
 from stepwell.types import Type
 
-Replacement = Value | Sequence[Value] | None
+type Replacement = Value | Sequence[Value] | None
 """What stands for an op's results. None declines."""
 
-Normalizer = Callable[[Op], Replacement]
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
+type Normalizer = Callable[[Op], Replacement]
 
 
 class Axiom:
@@ -70,12 +68,12 @@ class Axiom:
         """Build an op that has any number of results and regions."""
         return active().emit(self, operands, attrs, regions)
 
-    def semantics(self, evaluate: F) -> F:
+    def semantics[F: Callable[..., Any]](self, evaluate: F) -> F:
         """Decorate the function that says what this axiom computes."""
         self.evaluate = evaluate
         return evaluate
 
-    def normalizer(self, normalize: F) -> F:
+    def normalizer[F: Callable[..., Any]](self, normalize: F) -> F:
         """Decorate a function that is offered each new op, and may build something better."""
         self.normalizers.append(normalize)
         return normalize
@@ -121,7 +119,7 @@ def axioms_in(*modules: ModuleType) -> list[Axiom]:
     ]
 
 
-class Interface(Generic[T]):
+class Interface[T]:
     """A question that phases put to axioms, so that any plugin's ops can take part."""
 
     def __init__(self, doc: str) -> None:

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from stepwell.exporting import Exportable
     from stepwell.registry import Registry
 
-Entry = Callable[..., Any]
-Linker = Callable[[Entry], Entry]
+type Entry = Callable[..., Any]
+type Linker = Callable[[Entry], Entry]
 """Takes the function to call instead when arguments do not fit, and gives the entry point."""
 
-Remember = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
+type Remember = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
 """Takes the parts of a key and what builds the bytes, and gives those from the cache if it can."""
 
 

@@ -33,7 +33,7 @@ class Nest(NamedTuple):
     keys: tuple[Same, ...] = ()
 
 
-Pattern = int | Same | Nest
+type Pattern = int | Same | Nest
 """A number takes any object, as the value of that parameter."""
 
 

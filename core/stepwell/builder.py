@@ -16,7 +16,7 @@ from stepwell.types import Type
 if TYPE_CHECKING:
     from stepwell.axiom import Axiom
 
-Yields = Value | Sequence[Value] | None
+type Yields = Value | Sequence[Value] | None
 
 MAX_NORMALIZER_DEPTH = 80
 """Normalizers that build ops whose normalizers build ops, and so on."""

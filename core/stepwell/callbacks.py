@@ -14,7 +14,7 @@ from stepwell.errors import CompileError
 from stepwell.ir import Op
 from stepwell.types import Port, fits_shape
 
-Callbacks = Mapping[str, Callable[..., Sequence[Any]]]
+type Callbacks = Mapping[str, Callable[..., Sequence[Any]]]
 """Each takes one read-only array or NumPy scalar per operand, and returns one per result."""
 
 CALLS_PYTHON: Interface[Callable[[Op], tuple[Sequence[Port], Sequence[Port]]]] = Interface(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell import debugging, registry
 from stepwell.backend import Backend, CachingBackend, Entry, Linker
-from stepwell.config import Settings, shown
+from stepwell.config import Settings
 from stepwell.errors import (
     CompileError,
     ConfigError,
@@ -101,7 +102,8 @@ class Compiler:
                 hint = suggest(name, phase.options)
                 raise self.settings.error(key, "there is no such option", hint)
             if type(value) is not (wanted := type(phase.options[name])):
-                raise self.settings.error(key, f"expected {wanted.__name__}, found {shown(value)}")
+                found = reprlib.repr(value)
+                raise self.settings.error(key, f"expected {wanted.__name__}, found {found}")
         return {**phase.options, **given}
 
     def parse(self, text: str, file: str = "<string>") -> Module:

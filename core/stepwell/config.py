@@ -72,16 +72,8 @@ def chosen_plugins() -> tuple[str, ...] | None:
 def _cache_switch() -> bool | None:
     given = os.environ.get("STEPWELL_CACHE", "")
     if given not in ("", "0", "1"):
-        raise ConfigError(f"STEPWELL_CACHE must be 0 or 1, not {shown(given)}")
+        raise ConfigError(f"STEPWELL_CACHE must be 0 or 1, not {reprlib.repr(given)}")
     return given == "1" if given else None
-
-
-def shown(value: Any) -> str:
-    """A setting's value, cut short."""
-    try:
-        return reprlib.repr(value)
-    except ValueError:  # an integer too long for Python to write
-        return "a huge number"
 
 
 def load_settings(folder: Path, **arguments: Any) -> Settings:
@@ -120,7 +112,7 @@ def _updated(settings: Settings, table: Mapping[str, Any]) -> Settings:
             raise settings.error(key, "there is no such setting", suggest(key, _FORMS))
         fits, form = _FORMS[key]
         if not fits(value):
-            raise settings.error(key, f"expected {form}, found {shown(value)}")
+            raise settings.error(key, f"expected {form}, found {reprlib.repr(value)}")
         if key == "phases":
             _require_quoted_names(settings, value)
             old = settings.phases

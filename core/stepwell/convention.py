@@ -135,9 +135,9 @@ class EitherResult:
     options: tuple[Result, ...]
 
 
-Param = ArrayParam | StridedParam | ScalarParam | FixedParam
-Result = (
-    ArrayResult | ScalarResult | ArgumentResult | FixedResult | EitherResult | tuple["Result", ...]
+type Param = ArrayParam | StridedParam | ScalarParam | FixedParam
+type Result = (
+    ArrayResult | ScalarResult | ArgumentResult | FixedResult | EitherResult | tuple[Result, ...]
 )
 
 

@@ -17,7 +17,7 @@ from stepwell.builder import counting_rules
 from stepwell.ir import Module
 from stepwell.printer import print_module
 
-Phases = bool | Collection[str]
+type Phases = bool | Collection[str]
 """All phases, none, or the named ones."""
 
 

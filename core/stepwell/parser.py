@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from stepwell.annotations import annotations_of, require_annotated_forms
 from stepwell.axiom import Axiom
@@ -20,7 +20,6 @@ from stepwell.verify import verify
 
 MAX_NESTING = 64
 MAX_INTEGER_BITS = 128  # room for the product of two words
-T = TypeVar("T")
 
 _TOKEN = re.compile(
     r"""(?:\s|//[^\n]*)*+
@@ -103,13 +102,13 @@ class _Parser:
         if not self.accept(token):
             self.fail(repr(token))
 
-    def several(self, item: Callable[[], T]) -> list[T]:
+    def several[T](self, item: Callable[[], T]) -> list[T]:
         items = [item()]
         while self.accept(","):
             items.append(item())
         return items
 
-    def enclosed(self, opener: str, item: Callable[[], T], closer: str) -> list[T]:
+    def enclosed[T](self, opener: str, item: Callable[[], T], closer: str) -> list[T]:
         if not self.accept(opener):
             return []
         self.descend()

@@ -16,7 +16,7 @@ from stepwell.ir import Module, Value
 from stepwell.structure import boolean, branch, const, repeat
 from stepwell.types import BOOL, Type
 
-Recipe = Axiom | tuple[Axiom, Mapping[str, Any]]
+type Recipe = Axiom | tuple[Axiom, Mapping[str, Any]]
 """An axiom that has no regions, alone or with the attributes to give it."""
 
 _TRIES = 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
-Spot = tuple[str, int]
+type Spot = tuple[str, int]
 """A function's qualified name and first line. cloudpickle does not keep the name of its file."""
 
 _MOST_VERSIONS = 16

@@ -13,7 +13,7 @@ from stepwell.ir import Effect, Function, Op, Region, Value, types_of, without_t
 from stepwell.rewrite import inline
 from stepwell.types import BOOL, Type
 
-Runnable = Callable[..., tuple[Any, ...]]
+type Runnable = Callable[..., tuple[Any, ...]]
 """A region as semantics see it."""
 
 MAX_CHECK_DETAILS = 8

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from stepwell.errors import require
 
-Shape = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 """Extents, with None for one that is known only at run time."""
 
 

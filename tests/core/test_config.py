@@ -135,7 +135,7 @@ def test_a_backend_whose_plugin_is_disabled():
         ("a." * 50_000 + "b = 1", "more than 256 parts"),
         ("#" * (5 << 20), "larger than 4 MiB"),
         ("a = " + "[" * 50_000, "recursion"),
-        ("[tool.stepwell]\nbackend = 0x" + "f" * 5000, "found a huge number"),
+        ("[tool.stepwell]\nbackend = 0x" + "f" * 5000, "found <int instance with roughly"),
     ],
     ids=["key", "file", "nesting", "number"],
 )

@@ -26,7 +26,7 @@ from stepwell_affine.ranges import (
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64, kind_of
 
-Index = Value | Form | int
+type Index = Value | Form | int
 
 
 class IndexType(Type):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from stepwell import Value
 
-Monomial = tuple[Value, ...]
+type Monomial = tuple[Value, ...]
 """A product of atoms, oldest first. An atom is an index that is not itself a sum or a product."""
 
 

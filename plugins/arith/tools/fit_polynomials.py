@@ -16,8 +16,8 @@ GRID_POINTS = 500
 MOST_EXCHANGES = 40
 mp.prec = 300
 
-Real = Any
-Curve = Callable[[Real], Real]
+type Real = Any
+type Curve = Callable[[Real], Real]
 
 
 class Fit(NamedTuple):

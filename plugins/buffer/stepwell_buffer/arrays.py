@@ -9,7 +9,7 @@ import numpy as np
 
 from stepwell_mem.memory import Block, MemoryFault, Pointer
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 class _Origin:

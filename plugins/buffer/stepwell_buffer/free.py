@@ -42,10 +42,10 @@ from stepwell_buffer.spares import Spares, assign_sites
 from stepwell_buffer.stack import stack_buffers
 from stepwell_buffer.strides import duplicate
 
-Owned = dict[Value, Value]
+type Owned = dict[Value, Value]
 """The old buffers that a region must dispose of, each with whether it owns the memory."""
 
-Claims = frozenset[Value | int]
+type Claims = frozenset[Value | int]
 """Who may own one of the buffers that are handed on together: an old buffer that stays behind, or
 the one with this number among them."""
 

@@ -28,7 +28,7 @@ from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, loops_of, step_of
 
-Values = Sequence[Value]
+type Values = Sequence[Value]
 
 _TEAMS = [1 << bits for bits in range(ITEMS.bit_length())]
 _FEWEST_STEPS = 8  # of one thread; fewer would not repay the merging

@@ -14,7 +14,7 @@ from stepwell_gpu import threads
 from stepwell_gpu.axioms import WARP
 from stepwell_gpu.grids import ITEMS, in_shared
 
-Merge = Callable[..., Sequence[Value]]
+type Merge = Callable[..., Sequence[Value]]
 
 
 class Team(NamedTuple):

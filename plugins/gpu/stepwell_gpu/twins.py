@@ -13,7 +13,7 @@ import numpy as np
 from stepwell_gpu.device import Device, DeviceError
 from stepwell_gpu.dlpack import Layout
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 class _Block:

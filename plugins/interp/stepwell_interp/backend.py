@@ -14,7 +14,7 @@ from stepwell.convention import Convention, ports, spread
 from stepwell.ir import without_tokens
 from stepwell.structure import CALLS, Runnable
 
-Step = Callable[[], None]
+type Step = Callable[[], None]
 
 
 class InterpBackend(Backend):

@@ -19,7 +19,7 @@ from stepwell_llvm import objects
 from stepwell_llvm.record import WORD
 from stepwell_llvm.words import address_of, call, do, give_up_unless, read, word, write
 
-AddressOf = Callable[[Any], Value]
+type AddressOf = Callable[[Any], Value]
 """Gives the address of one of the convention's objects."""
 
 

@@ -14,7 +14,7 @@ from stepwell_arith.operators import convert
 from stepwell_arith.types import I32, I64
 from stepwell_llvm import axioms as machine
 
-Word = Value | int
+type Word = Value | int
 CACHE_LINE = 128  # two lines of 64 bytes, which x86 fetches together; one on Apple's cores
 STATE = "stepwell_state_"
 

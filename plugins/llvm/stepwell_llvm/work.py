@@ -16,7 +16,7 @@ from stepwell_arith.types import I64, U64
 from stepwell_llvm.axioms import invoke
 from stepwell_mem.axioms import memcpy
 
-Range = tuple[float, float]
+type Range = tuple[float, float]
 ANY: Range = (-(2**63), 2**63 - 1)
 
 _ROUTINE = 64

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Generic, TypeVar
 
 from stepwell import Body, Op, Region, Rewriter, Rule, Value, active, types_of
 from stepwell.structure import if_
 
-Key = TypeVar("Key")
 
-
-class Carrier(Rewriter, Generic[Key]):
+class Carrier[Key](Rewriter):
     """A rewriter with variables. `current` has the value of each, where the builder is."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:

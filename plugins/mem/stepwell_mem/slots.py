@@ -38,7 +38,7 @@ class Hint(NamedTuple):
     offset: int = 0
 
 
-Use = Load | Store | Address | Hint
+type Use = Load | Store | Address | Hint
 
 MAKES_SLOTS: Interface[Callable[[Op], Sequence[Value]]] = Interface(
     """The results that point to fresh memory, which is as large as their type says, is

@@ -28,7 +28,7 @@ from stepwell_numpy.values import IRRELEVANT, UNBOUND
 
 JUMP, RESULT = "<jump>", "<result>"
 NONE, CONTINUE, BREAK, RETURN = range(4)
-Action = Callable[[], None]
+type Action = Callable[[], None]
 _UNSUPPORTED: dict[type, tuple[str, str]] = {
     ast.ClassDef: ("defining a class", "define it outside the compiled function"),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+type Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 NAME = "<comprehension>"
 _SOURCE = "<source>"
 

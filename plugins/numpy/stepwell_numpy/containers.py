@@ -34,7 +34,7 @@ class Record:
     outer_site: Any = None
 
 
-Changes = Mapping[Record, Any]
+type Changes = Mapping[Record, Any]
 
 
 class Tail(Compound):

@@ -11,7 +11,7 @@ from stepwell import Axiom, PluginError
 from stepwell_numpy import ufuncs
 from stepwell_numpy.library_calls import Row
 
-Build = Callable[..., Any]
+type Build = Callable[..., Any]
 
 
 class FunctionTable(dict[Any, Build]):

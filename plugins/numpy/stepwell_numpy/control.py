@@ -29,8 +29,8 @@ from stepwell_numpy.templates import Items, Made, Template, Union, common
 from stepwell_numpy.trace import NeedsConstant, Unreachable, current
 from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run, parts_of
 
-Versions = dict[Base, Value]
-Pairs = set[tuple[Base, Base]]
+type Versions = dict[Base, Value]
+type Pairs = set[tuple[Base, Base]]
 _MOST_RANKS = 3
 _MOST_WIDENINGS = 10
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from stepwell_numpy.comprehensions import NAME
 from stepwell_numpy.source import FunctionNode
 
-Names = frozenset[str]
+type Names = frozenset[str]
 _LAZY = FunctionNode | ast.GeneratorExp
 _EFFECTLESS = ast.Name | ast.Attribute | ast.Constant
 

@@ -24,7 +24,7 @@ from stepwell_numpy.trace import Restart, Trace
 from stepwell_numpy.values import Array, Base, Layout, Scalar, Source, Stream, element_type, whole
 from stepwell_tensor.axioms import TensorType, dim
 
-Key = tuple[int, int | None]
+type Key = tuple[int, int | None]
 """A number of the call: an argument of the compiled code, and an axis if that is an array."""
 
 MAX_GENERALIZATIONS = 2

@@ -17,7 +17,7 @@ from stepwell_arith.types import F64, I32, I64, U64, kind_of, size_of
 from stepwell_numpy.bit_kernels import BIT_KERNELS
 from stepwell_numpy.trace import current
 
-Kernel = Callable[..., Any]
+type Kernel = Callable[..., Any]
 
 
 def _by_kind(default: Kernel, **special: Kernel) -> Kernel:

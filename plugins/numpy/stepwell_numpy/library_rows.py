@@ -22,7 +22,7 @@ from stepwell_numpy.table import FUNCTIONS, implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
-Shapes = Callable[..., Any]
+type Shapes = Callable[..., Any]
 
 
 def row(*functions: Any, method: str = "", **samples: Any) -> Callable[[Shapes], Shapes]:

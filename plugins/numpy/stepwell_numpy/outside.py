@@ -28,7 +28,7 @@ class Argument(NamedTuple):
         return self.path
 
 
-Home = Place | Argument
+type Home = Place | Argument
 
 
 def find(home: Home, call: Any) -> Any:

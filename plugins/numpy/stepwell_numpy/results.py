@@ -58,7 +58,7 @@ class Call(NamedTuple):
     """The arguments and the keywords."""
 
 
-Finisher = Callable[[Any, Call], Any]
+type Finisher = Callable[[Any, Call], Any]
 
 
 class Export(NamedTuple):

@@ -63,7 +63,7 @@ class PackedContainer(Compound):
     """`label` is `list`, or the keys of a dict."""
 
 
-Pack = Callable[[Any, DType, Sequence[Value], Value], Any]
+type Pack = Callable[[Any, DType, Sequence[Value], Value], Any]
 
 
 def _packed(item: Any, store: Pack, number: Callable[[Any], Any], when: Value) -> Any:

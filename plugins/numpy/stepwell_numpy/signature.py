@@ -17,7 +17,7 @@ from stepwell.layouts import NDArray, array_kind, span_arguments
 from stepwell_numpy.scalars import within_64_bits
 from stepwell_numpy.values import is_number, is_random, parts_of
 
-Groups = tuple[tuple[int, ...], ...]
+type Groups = tuple[tuple[int, ...], ...]
 
 _BY_VALUE = (str, bytes, int, complex, range, np.generic, np.dtype, type(None))
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from stepwell_numpy.complex_support import require_support
 from stepwell_numpy.trace import current, refuse
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 METHODS: dict[str, Callable[..., Any]] = {}
@@ -30,7 +28,7 @@ def traced(helper: Any) -> Callable[..., Any]:
     return build
 
 
-def implements(*functions: Any, method: str = "") -> Callable[[F], F]:
+def implements[F: Callable[..., Any]](*functions: Any, method: str = "") -> Callable[[F], F]:
     """Register what stands for these functions, and for the array method of this name."""
 
     def register(build: F) -> F:

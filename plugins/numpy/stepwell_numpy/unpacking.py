@@ -26,7 +26,7 @@ from stepwell_numpy.values import (
     parts_of,
 )
 
-Get = Callable[[Sequence[Any], int], Any]
+type Get = Callable[[Sequence[Any], int], Any]
 """Makes the item at a position, from the real values of what is exported."""
 
 

@@ -21,8 +21,8 @@ from stepwell_schedule.kernel import Kernel
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
 _MOST_KERNELS = 64
 
-Place = tuple[Value, list[Form]]
-Moves = dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]]
+type Place = tuple[Value, list[Form]]
+type Moves = dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]]
 """For some buffers: from new coordinates, the buffer and the coordinates to use instead."""
 
 

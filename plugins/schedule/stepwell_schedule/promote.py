@@ -17,8 +17,8 @@ from stepwell_schedule.kernel import Kernel, has_trips, is_leaf
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
 
-Place = tuple[Value, tuple[Form, ...]]
-Key = tuple[Place, bool]
+type Place = tuple[Value, tuple[Form, ...]]
+type Key = tuple[Place, bool]
 """The element at a place, or with True, whether it has been written."""
 
 _MOST_PLACES = 16

@@ -25,8 +25,8 @@ from stepwell_schedule.accesses import Access
 from stepwell_schedule.kernel import Kernel, has_trips, loops_of, step_of
 from stepwell_schedule.widening import Lanes, Widener, lift, merged_across_lanes
 
-Carried = Sequence[Value]
-Step = Callable[[Carried], Carried]
+type Carried = Sequence[Value]
+type Step = Callable[[Carried], Carried]
 
 _SUMMED_IN_A_ROW = {4: 32, 8: 256}
 """By element size. Longer float sums go in blocks, which keeps them as accurate as NumPy's."""

@@ -14,7 +14,7 @@ from stepwell_buffer.kernels import dependences, is_long
 from stepwell_tensor import builders
 from stepwell_tensor.axioms import dim, generate, get
 
-Order = Sequence[int]
+type Order = Sequence[int]
 
 
 def _order_of_product(op: Op) -> Order | None:

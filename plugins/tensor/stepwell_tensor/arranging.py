@@ -17,8 +17,8 @@ from stepwell_buffer.shaped import extents_of
 from stepwell_tensor.builders import generate, reindex
 from stepwell_tensor.failures import MISMATCH, NO_BROADCAST, NOTHING_TO_REPEAT
 
-Reader = Callable[[Sequence[Value]], Value]
-Fits = Callable[[Value], bool]
+type Reader = Callable[[Sequence[Value]], Value]
+type Fits = Callable[[Value], bool]
 """Whether the borders of an axis are known to be no wider than this."""
 
 

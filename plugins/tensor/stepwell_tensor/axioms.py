@@ -30,7 +30,7 @@ from stepwell_buffer.shaped import (
     verify_extents,
 )
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 class TensorType(ShapedType):

@@ -12,7 +12,7 @@ from stepwell_buffer.liveness import carried, handovers, reachable
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
 from stepwell_tensor.overlap import clashing_reads
 
-Extent = Value | tuple[Value, int]
+type Extent = Value | tuple[Value, int]
 """An index, or an axis of a tensor."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from stepwell_gpu.device import DeviceError
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 _POISON = 0x7B  # what the host gets for a byte that nothing has written
 _NO_THREAD = 2**62

@@ -16,8 +16,8 @@ from stepwell_buffer.shaped import require_shaped
 from stepwell_tensor.axioms import TensorType
 from stepwell_tensor.failures import MISMATCH, Failure
 
-Axes = int | Sequence[int] | None
-Extents = Index | Sequence[Index]
+type Axes = int | Sequence[int] | None
+type Extents = Index | Sequence[Index]
 
 _NEGATIVE = Failure("ValueError", "an extent cannot be {}")
 

@@ -14,8 +14,8 @@ from stepwell_tensor.api.arguments import listed, rank_of, same_extent
 from stepwell_tensor.api.elementwise import common_extents, stretch
 from stepwell_tensor.api.shapes import pad, sliding_windows
 
-Labels = Sequence[Hashable]
-PerAxis = int | Sequence[int]
+type Labels = Sequence[Hashable]
+type PerAxis = int | Sequence[int]
 
 
 def _contract(terms: Sequence[tuple[Value, Labels]], kept: Labels) -> Value:
