@@ -123,7 +123,9 @@ def functions():
     }
     groups = {
         title: [
-            name for name, value in vars(module).items() if id(value) in listed and name[0] != "_"
+            name
+            for name in getattr(module, "__all__", vars(module))
+            if id(vars(module).get(name)) in listed and name[0] != "_"
         ]
         for title, module in homes.items()
     }

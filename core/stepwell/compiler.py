@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stepwell import debugging, registry
+from stepwell.axiom import Axiom
 from stepwell.backend import Backend, CachingBackend, Entry, Linker
 from stepwell.config import Settings
 from stepwell.errors import (
@@ -25,6 +26,7 @@ from stepwell.garbage import collecting_rarely
 from stepwell.ir import Module
 from stepwell.locking import COMPILING
 from stepwell.phase import Context, Phase, matching, ordered, verify_after
+from stepwell.rewrite import Rule, rules_by_axiom
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
@@ -125,13 +127,16 @@ class Compiler:
             self.registry.hook.stepwell_after_phase(phase=phase, before=before, after=module)
             yield phase, module
 
+    def _rules(self, phase: Phase) -> list[Rule]:
+        return [*self.registry.rules_for(phase.name), *phase.rules]
+
     def _run(self, phase: Phase, module: Module) -> Module:
         if not any(map(phase.sees, module.functions)):
             return module
         options = self._options(phase)
         try:
-            rules = [*self.registry.rules_for(phase.name), *phase.rules]
-            after = phase.apply(module, Context(self.registry, self.backend.target, options, rules))
+            context = Context(self.registry, self.backend.target, options, self._rules(phase))
+            after = phase.apply(module, context)
             if after is not module and (self.verifies or debugging.current().verify):
                 verify_after(phase, after)
         except Exception as error:
@@ -208,16 +213,36 @@ class Compiler:
 
     def lower_for_backend(self, module: Module) -> Module:
         """The module after the whole pipeline, which must leave only what the backend accepts."""
-        module = self.lower(module)
-        if refused := {axiom for axiom in module.axioms if not self.backend.accepts(axiom)}:
+        lowered = module
+        try:
+            for _, after in self.steps(module):
+                lowered = after
+        except PluginError as fault:
+            # A phase that changes types breaks the ops that one before it should have lowered.
+            if isinstance(fault.__cause__, IllTypedError):
+                self._require_accepted(lowered, {a for a in lowered.axioms if self._is_left(a)})
+            raise
+        self._require_accepted(lowered, lowered.axioms)
+        return lowered
+
+    def _is_left(self, axiom: Axiom) -> bool:
+        """Whether no phase of the pipeline says that it may remove it."""
+        return not any(
+            matching([axiom], phase.removes) or axiom in rules_by_axiom(self._rules(phase))
+            for phase in self.pipeline
+        )
+
+    def _require_accepted(self, module: Module, axioms: Collection[Axiom]) -> None:
+        if refused := {axiom for axiom in axioms if not self.backend.accepts(axiom)}:
             op = next(op for op in module.walk() if op.axiom in refused)
+            unloaded = ", ".join(sorted(self.unloaded))
             raise CompileError(
                 f"no phase lowers {op.axiom.name}, and the {self.settings.backend} backend does "
                 "not accept it",
                 op.location,
-                "add the phase that removes it to the pipeline",
+                "add the phase that removes it to the pipeline"
+                + (unloaded and f", or its plugin; these are not loaded: {unloaded}"),
             )
-        return module
 
 
 def _blamed(phase: Phase, error: Exception) -> StepwellError:

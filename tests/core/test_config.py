@@ -1,8 +1,10 @@
 import re
 
+import numpy as np
 import pytest
 
-from stepwell import Compiler, ConfigError, Settings
+import stepwell
+from stepwell import CompileError, Compiler, ConfigError, Settings
 from stepwell.config import load_settings
 
 
@@ -109,6 +111,12 @@ def test_only_the_chosen_plugins_and_what_they_require_are_loaded():
         compiler.parse("swir 1 func @f { tensor.empty }")
     with pytest.raises(ConfigError, match="did you mean 'buffer'"):
         Compiler(Settings(plugins=("bufer",)))
+
+
+def test_leaving_out_a_plugin_that_lowers_is_not_blamed_on_a_later_phase(monkeypatch):
+    monkeypatch.setenv("STEPWELL_PLUGINS", "numpy,llvm")
+    with pytest.raises(CompileError, match=r"(?s)lowers buffer\.map.*not loaded.*schedule"):
+        stepwell.jit(lambda x: x + 1)(np.ones(4))
 
 
 def test_a_phase_that_is_off_by_default_can_be_enabled():

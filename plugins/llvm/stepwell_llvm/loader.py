@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import sys
 from typing import Any
 
 import numpy as np
 
+from stepwell import CompileError
 from stepwell.backend import Entry, Linker, Remember
 from stepwell.convention import Convention
 from stepwell.structure import MAX_CHECK_DETAILS
@@ -44,6 +46,9 @@ def _named_objects(convention: Convention) -> dict[str, Any]:
 
 
 def load(image: Image, convention: Convention, remember: Remember) -> Linker:
+    if "t" in sys.abiflags:  # entry points read lists, dicts and arrays with no lock but the GIL
+        cause = "the llvm backend cannot run code in a free-threaded build of Python"
+        raise CompileError(cause, hint="use the default build: long calls release its GIL")
     failures = image.failures
 
     def make_exception(record: bytes) -> BaseException:

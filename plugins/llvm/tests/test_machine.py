@@ -1,5 +1,7 @@
 """Code for processors other than the one at hand."""
 
+import sys
+
 import pytest
 
 from stepwell import CompileError, Compiler, Module, build_function
@@ -67,3 +69,9 @@ def test_a_tail_of_one_lane_that_selects_does_not_abort_llvm():
       %first = shufflevector <32 x float> %gap, <32 x float> poison, <1 x i32> zeroinitializer
       ret <1 x float> %first
     }""")
+
+
+def test_a_free_threaded_python_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "abiflags", "t")
+    with pytest.raises(CompileError, match="free-threaded build"):
+        Compiler().compile(Module((build_function("same", [I64], lambda x: x),)))
