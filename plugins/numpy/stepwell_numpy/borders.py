@@ -12,6 +12,7 @@ from stepwell_affine.algebra import choose, maximum
 from stepwell_arith.operators import where
 from stepwell_numpy import memory
 from stepwell_numpy.creation import axis_order, checked_size
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.joining import flat
 from stepwell_numpy.memory import Point
@@ -28,7 +29,7 @@ from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_element, as_index, is_integer, number_of, scalar_of
 from stepwell_numpy.shapes import reshaped
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, DType
 from stepwell_tensor.arranging import REPEATED, Padding
 

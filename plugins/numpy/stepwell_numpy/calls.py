@@ -37,6 +37,7 @@ from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.containers import owned
 from stepwell_numpy.control import on_each_option, over_options
+from stepwell_numpy.failures import attempt, fail, literal
 from stepwell_numpy.joining import JOINS
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import ALLOWED, refuse_if_dtype_varies
@@ -50,7 +51,7 @@ from stepwell_numpy.table import (
     call_if_taken,
     implements,
 )
-from stepwell_numpy.trace import attempt, current, fail, literal, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,

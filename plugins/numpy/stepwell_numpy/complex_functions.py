@@ -15,12 +15,12 @@ from stepwell_arith.complexes import parts
 from stepwell_numpy import complex_kernels as kernels
 from stepwell_numpy import creation, ufuncs
 from stepwell_numpy.complex_parts import part_of
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.operands import dtype_of, elementwise, is_dense, unlisted
 from stepwell_numpy.python_builtins import folding, single
 from stepwell_numpy.python_complex import as_complex
 from stepwell_numpy.scalars import as_index, constant_flag, element_of, number_of, scalar_of
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import ensure
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, python_type
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from stepwell.nesting import is_nest, leaves_of
-from stepwell_numpy.trace import attempt, refuse
+from stepwell_numpy.failures import attempt
+from stepwell_numpy.trace import refuse
 
 IMMUTABLE = (
     *(int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),

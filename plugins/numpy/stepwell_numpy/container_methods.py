@@ -9,11 +9,11 @@ from typing import Any
 from stepwell_numpy import lists, operators, prelude, runs
 from stepwell_numpy.containers import changing, owned
 from stepwell_numpy.control import over_options
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import (
     unrolled,
 )
 from stepwell_numpy.table import CONTAINER_METHODS, implements, traced
-from stepwell_numpy.trace import attempt, ensure
 from stepwell_numpy.values import (
     is_constant,
     is_growing,

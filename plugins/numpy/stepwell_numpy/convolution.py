@@ -14,6 +14,7 @@ from stepwell_affine.loops import reduce_over
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
 from stepwell_numpy import creation, memory, ufuncs
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.indexing import assign, window
 from stepwell_numpy.joining import along, at_least, stack
 from stepwell_numpy.kernels import KERNELS
@@ -23,7 +24,7 @@ from stepwell_numpy.products import contract
 from stepwell_numpy.scalars import constant_int, number_of
 from stepwell_numpy.shapes import flip, moveaxis
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
 _MODES = ("valid", "same", "full")

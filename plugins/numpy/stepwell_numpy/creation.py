@@ -17,6 +17,7 @@ from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.control import either
+from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.indexing import assign, direction, require_single, trips
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.kernels import KERNELS
@@ -47,7 +48,7 @@ from stepwell_numpy.scalars import (
 )
 from stepwell_numpy.shapes import new_extents, with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, DType, python_type
 
 

@@ -15,6 +15,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert, where
 from stepwell_numpy import memory, reductions
 from stepwell_numpy.creation import checked_size
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.joining import along, flat
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import as_array, axes_of, axis_of, is_listed
@@ -22,7 +23,7 @@ from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, constant_flag, is_integer, number_of
 from stepwell_numpy.shapes import moveaxis, new_extents, relabelled
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
 

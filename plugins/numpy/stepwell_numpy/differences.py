@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwell_affine.axioms import index
 from stepwell_numpy import creation, ufuncs
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.joining import along, concatenate
 from stepwell_numpy.operands import (
@@ -24,7 +25,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.operators import binary
 from stepwell_numpy.scalars import constant_int
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
 _OMITTED: Any = object()

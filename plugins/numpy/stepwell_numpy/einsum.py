@@ -13,12 +13,13 @@ from stepwell import Value
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.creation import asarray
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.operands import as_array, axis_of, common_extents, require_equal, stretched
 from stepwell_numpy.products import Labels, contract
 from stepwell_numpy.scalars import as_scalar
 from stepwell_numpy.shapes import moveaxis, permuted, relabelled
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, is_constant
 
 Term = tuple[Array, Labels]

@@ -24,6 +24,7 @@ from stepwell_numpy.calls import Calls
 from stepwell_numpy.comprehensions import Comprehension, as_function
 from stepwell_numpy.containers import Tail, changing, fresh, owned, record_of
 from stepwell_numpy.control import either, on_each_option
+from stepwell_numpy.failures import ensure, fail, literal
 from stepwell_numpy.flow import assigned
 from stepwell_numpy.iteration import (
     Generator,
@@ -40,7 +41,7 @@ from stepwell_numpy.operands import require_equal
 from stepwell_numpy.prelude_collections import Dict, Rows, Set
 from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.source import FunctionNode
-from stepwell_numpy.trace import current, ensure, fail, literal, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     UNBOUND,
     Array,

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from stepwell_numpy import creation, indexing
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.operands import as_array, extents_of, unlisted
 from stepwell_numpy.scalars import is_integer
 from stepwell_numpy.shapes import ravel, reshaped
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, Compound
 
 

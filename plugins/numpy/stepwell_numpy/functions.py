@@ -13,11 +13,12 @@ from stepwell_numpy.calls import Calls
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import owned
 from stepwell_numpy.expressions import Closure, is_prelude
+from stepwell_numpy.failures import attempt
 from stepwell_numpy.flow import flow_of
 from stepwell_numpy.protocols import run_without_source
 from stepwell_numpy.source import tree_of
 from stepwell_numpy.statements import Frame
-from stepwell_numpy.trace import attempt, refuse
+from stepwell_numpy.trace import refuse
 
 MAX_CALL_DEPTH = 32
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

@@ -12,6 +12,7 @@ from stepwell_affine.algebra import choose
 from stepwell_arith import axioms as arith
 from stepwell_numpy import creation
 from stepwell_numpy.control import either
+from stepwell_numpy.failures import attempt
 from stepwell_numpy.joining import as_column, at_least, concatenate, stack
 from stepwell_numpy.operands import as_array, extents_of, promotable, stretched, unlisted
 from stepwell_numpy.operators import binary, unary
@@ -19,7 +20,7 @@ from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import as_index, number_of, to_int_checked
 from stepwell_numpy.shapes import new_extents, relabelled
 from stepwell_numpy.table import SUBSCRIPTS
-from stepwell_numpy.trace import attempt, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import python_type
 
 

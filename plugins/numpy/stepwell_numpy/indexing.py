@@ -14,6 +14,7 @@ from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
+from stepwell_numpy.failures import ensure, fail
 from stepwell_numpy.operands import (
     as_array,
     dtype_of,
@@ -29,7 +30,7 @@ from stepwell_numpy.scalars import (
     is_integer,
     saturated_index,
 )
-from stepwell_numpy.trace import current, ensure, fail, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, DType, Scalar, is_number
 
 _HARMLESS_STEP = 1 << 12

@@ -21,20 +21,12 @@ from stepwell_affine.ranges import GREATEST, at_most, form
 from stepwell_numpy import indexing, runs
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import counted_loop, on_each_option, over_options, with_one_list
+from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import (
-    MAX_UNROLLED,
-    NeedsConstant,
-    Unroll,
-    attempt,
-    current,
-    ensure,
-    fail,
-    refuse,
-)
+from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Unroll, current, refuse
 from stepwell_numpy.values import (
     Array,
     Choice,

@@ -13,6 +13,7 @@ from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import index
 from stepwell_numpy import memory
 from stepwell_numpy.control import counted_loop, over_options
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.indexing import window
 from stepwell_numpy.iteration import Items, is_short, items_of, mapped
 from stepwell_numpy.operands import (
@@ -25,7 +26,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.shapes import ravel, transpose, with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, DType, python_type
 from stepwell_tensor.arranging import joined
 

@@ -20,10 +20,11 @@ from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import from_int, index, to_int
 from stepwell_arith.types import I64
 from stepwell_numpy import memory, stand_ins
+from stepwell_numpy.failures import fail_with, handler_of
 from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
 from stepwell_numpy.scalars import as_index, as_scalar, element_of, number_of
 from stepwell_numpy.signature import kind_of
-from stepwell_numpy.trace import current, fail_with, handler_of, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, Scalar, is_number
 from stepwell_tensor.axioms import TensorType, dim
 from stepwell_tensor.callbacks import callback

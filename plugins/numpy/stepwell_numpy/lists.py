@@ -16,6 +16,7 @@ from stepwell_affine.axioms import index, to_int
 from stepwell_numpy import indexing, joining, memory, runs
 from stepwell_numpy.containers import changing, fresh, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options, with_one_list
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import (
     Items,
     Range,
@@ -33,7 +34,7 @@ from stepwell_numpy.prelude_collections import Deque, Row, Rows
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.templates import ScalarSlot
-from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure
+from stepwell_numpy.trace import NeedsConstant, current
 from stepwell_numpy.values import (
     Array,
     Choice,

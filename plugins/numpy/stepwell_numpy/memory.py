@@ -13,7 +13,8 @@ from stepwell_affine.algebra import delinearize
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
-from stepwell_numpy.trace import Untracked, attempt, current, fail, refuse
+from stepwell_numpy.failures import attempt, fail
+from stepwell_numpy.trace import Untracked, current, refuse
 from stepwell_numpy.values import Array, Base, DType, element_type, whole
 from stepwell_tensor import builders
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from stepwell_arith import axioms as arith
 from stepwell_numpy import creation
+from stepwell_numpy.failures import ensure, fail
 from stepwell_numpy.operands import as_array, dtype_of
 from stepwell_numpy.reduction_calls import OMITTED, extreme, reduce
 from stepwell_numpy.reductions import Reduction
 from stepwell_numpy.scalars import constant_int, is_integer
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import ensure, fail, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.ufuncs import apply
 from stepwell_numpy.values import Array, is_constant
 

@@ -14,9 +14,10 @@ from stepwell.jitted import Jitted
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import either, is_unbound, learn, narrowed
+from stepwell_numpy.failures import attempt, ensure, fail, literal
 from stepwell_numpy.prelude_collections import Deque
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, fail, literal, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import UNBOUND, Choice, Compound, Instance, Symbolic, python_type
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that a `class` statement has made

@@ -16,6 +16,7 @@ from stepwell_affine.axioms import index, likely
 from stepwell_affine.ranges import form
 from stepwell_arith.operators import convert
 from stepwell_numpy import memory
+from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.scalars import (
     as_count,
@@ -26,7 +27,7 @@ from stepwell_numpy.scalars import (
     number_of,
     scalar_of,
 )
-from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, DType, Scalar, is_number, python_type
 from stepwell_tensor import builders
 from stepwell_tensor.axioms import TensorType, literal

@@ -27,6 +27,7 @@ from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed, overrides
 from stepwell_numpy.containers import changing, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
+from stepwell_numpy.failures import attempt, fail, fail_with
 from stepwell_numpy.flats import Flat
 from stepwell_numpy.iteration import (
     Generator,
@@ -48,7 +49,7 @@ from stepwell_numpy.scalars import (
     truth,
 )
 from stepwell_numpy.table import SUBSCRIPTS
-from stepwell_numpy.trace import NeedsConstant, attempt, current, fail, fail_with, refuse
+from stepwell_numpy.trace import NeedsConstant, current, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,

@@ -14,6 +14,7 @@ from stepwell_affine.ranges import GREATEST
 from stepwell_arith.operators import where
 from stepwell_numpy import creation, masks, memory, scatters, selections, ufuncs
 from stepwell_numpy.control import either
+from stepwell_numpy.failures import ensure, fail
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import (
@@ -30,7 +31,7 @@ from stepwell_numpy.scalars import as_index, number_of, scalar_of
 from stepwell_numpy.selections import INTP, Selection, extremes, index_array
 from stepwell_numpy.shapes import ravel, with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, fail, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, is_constant
 from stepwell_tensor.lookups import from_end_if_negative
 

@@ -13,6 +13,7 @@ from stepwell_affine.axioms import index
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
 from stepwell_numpy import memory, ufuncs
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.masks import map_reduce
 from stepwell_numpy.memory import Point
@@ -28,7 +29,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import as_element, constant_int, scalar_of, truth
 from stepwell_numpy.shapes import ravel
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array
 
 Labels = Sequence[Hashable]

@@ -19,9 +19,10 @@ from stepwell.convention import ABSENT
 from stepwell.nesting import rebuilt
 from stepwell_numpy import operators
 from stepwell_numpy.calls import Calls
+from stepwell_numpy.failures import attempt
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.scalars import constant_int, truth
-from stepwell_numpy.trace import MAX_VALUES, attempt, current, refuse
+from stepwell_numpy.trace import MAX_VALUES, current, refuse
 from stepwell_numpy.values import Scalar, Symbolic, is_number
 
 _USE_A_FILE = "define the function in a file or a notebook cell, so that its source can be read"

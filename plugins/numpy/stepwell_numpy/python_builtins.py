@@ -20,6 +20,7 @@ from stepwell_numpy import creation, operators, ufuncs
 from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
+from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.iteration import (
     Generator,
     Range,
@@ -48,7 +49,7 @@ from stepwell_numpy.scalars import (
     truth,
 )
 from stepwell_numpy.table import call_if_taken, implements, traced
-from stepwell_numpy.trace import attempt, ensure, fail, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import PYTHON_NUMBERS, Array, Scalar, Symbolic, is_constant, python_type
 
 implements(slice)(lambda *args: attempt(slice, *args))

@@ -14,9 +14,9 @@ from stepwell_arith.complexes import parts
 from stepwell_arith.operators import where
 from stepwell_numpy import complex_kernels as kernels
 from stepwell_numpy.complex_kernels import COMPLEX_KERNELS, is_finite, is_infinite, is_zero
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.python_numbers import binary as real_binary
 from stepwell_numpy.scalars import as_element, number_of, truth
-from stepwell_numpy.trace import attempt, ensure
 from stepwell_numpy.values import PYTHON_NUMBERS, python_type
 
 _EQUALITY = (operator.eq, operator.ne)

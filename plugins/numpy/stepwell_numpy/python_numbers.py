@@ -20,9 +20,10 @@ from stepwell_arith.elementary.axioms import integer_power, power
 from stepwell_arith.operators import convert
 from stepwell_arith.types import F64, I64
 from stepwell_numpy.complex_support import holds_complex
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.kernels import float_divmod
 from stepwell_numpy.scalars import as_element, as_index, as_scalar, number_of, within_64_bits
-from stepwell_numpy.trace import attempt, current, ensure
+from stepwell_numpy.trace import current
 from stepwell_numpy.values import python_type
 
 _TOO_LARGE = "the integer does not fit 64 bits"

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 from stepwell import Value
 from stepwell.structure import MAX_CHECK_DETAILS
 from stepwell_numpy.expressions import Expressions
+from stepwell_numpy.failures import attempt, fail, fail_with, literal
 from stepwell_numpy.scalars import as_index, is_integer
-from stepwell_numpy.trace import attempt, fail, fail_with, literal, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import is_constant
 
 

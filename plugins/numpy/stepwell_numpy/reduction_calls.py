@@ -11,6 +11,7 @@ from stepwell import Value
 from stepwell_arith.axioms import select
 from stepwell_arith.operators import convert
 from stepwell_numpy import creation, memory, reductions, ufuncs
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import kernel_of
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import as_array, axes_of, extents_of, stretched, unlisted
@@ -18,7 +19,7 @@ from stepwell_numpy.reductions import REDUCIBLE, Reduction, identity
 from stepwell_numpy.scalars import as_element, scalar_of
 from stepwell_numpy.scans import delivered, running_dtype
 from stepwell_numpy.table import call_checked, implements
-from stepwell_numpy.trace import ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, DType
 
 OMITTED: Any = object()

@@ -18,6 +18,7 @@ from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64, I64
 from stepwell_numpy import memory, ufuncs
 from stepwell_numpy.complex_support import refuse_complex
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.kernels import is_nan, kernel_of
 from stepwell_numpy.masks import map_reduce
 from stepwell_numpy.memory import Point, Reader
@@ -32,7 +33,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import constant_flag, scalar_of
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, DType
 
 Step = Callable[[Point, Sequence[Value]], Yields]

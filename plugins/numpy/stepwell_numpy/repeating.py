@@ -14,6 +14,7 @@ from stepwell_affine.axioms import from_int, index, to_int, within
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import MAX_EXTENT
 from stepwell_numpy import creation, memory, ufuncs
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.joining import at_least, flat
 from stepwell_numpy.operands import (
@@ -31,7 +32,7 @@ from stepwell_numpy.reductions import reduce
 from stepwell_numpy.scalars import as_index, constant_flag, is_integer, number_of, truth
 from stepwell_numpy.shapes import new_extents, relabelled, reshaped, with_unit_axes
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 from stepwell_tensor import builders
 

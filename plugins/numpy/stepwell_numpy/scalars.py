@@ -15,7 +15,8 @@ from stepwell_arith.complexes import known_number
 from stepwell_arith.operators import convert
 from stepwell_arith.types import C128, F64, I64, U64, dtype_of, kind_of
 from stepwell_numpy import memory
-from stepwell_numpy.trace import attempt, current, ensure, fail, refuse
+from stepwell_numpy.failures import attempt, ensure, fail
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     PYTHON_NUMBERS,
     Array,

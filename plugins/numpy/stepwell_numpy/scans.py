@@ -9,13 +9,14 @@ import numpy as np
 
 from stepwell_numpy import memory
 from stepwell_numpy.complex_support import refuse_complex
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.joining import at_least, flat
 from stepwell_numpy.kernels import kernel_of
 from stepwell_numpy.operands import as_array, axis_of, reading, require_equal
 from stepwell_numpy.reductions import result_dtype
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, DType
 from stepwell_tensor.sweeps import scan
 

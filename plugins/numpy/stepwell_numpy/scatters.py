@@ -12,6 +12,7 @@ from stepwell_affine.axioms import index
 from stepwell_arith.operators import where
 from stepwell_numpy import indexing, installed, masks, memory, ufuncs
 from stepwell_numpy.control import counted_loop, either
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import (
     as_array,
@@ -25,7 +26,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.scalars import scalar_of
 from stepwell_numpy.selections import INTP, Selection, is_advanced
 from stepwell_numpy.shapes import permuted
-from stepwell_numpy.trace import attempt, ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, DType, python_type
 
 Write = Callable[[Array, Reader], object]

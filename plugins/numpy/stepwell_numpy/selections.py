@@ -15,12 +15,13 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
 from stepwell_arith.types import I64
 from stepwell_numpy import indexing, masks, memory
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.masks import Mask
 from stepwell_numpy.memory import Point
 from stepwell_numpy.operands import as_array, common_extents, is_listed, reading, stretched
 from stepwell_numpy.scalars import is_integer
 from stepwell_numpy.shapes import permuted, with_unit_axes
-from stepwell_numpy.trace import current, ensure
+from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, python_type
 from stepwell_tensor.failures import OUT_OF_BOUNDS
 from stepwell_tensor.lookups import from_end_if_negative

@@ -15,6 +15,7 @@ from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.indexing import get_item, window
 from stepwell_numpy.operands import (
     as_array,
@@ -31,7 +32,7 @@ from stepwell_numpy.operands import (
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_count, as_scalar, constant_flag, constant_int, number_of
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import NeedsConstant, attempt, current, ensure, refuse
+from stepwell_numpy.trace import NeedsConstant, current, refuse
 from stepwell_numpy.values import Array, python_type
 
 _MOST_AXES = 64  # as in NumPy 2

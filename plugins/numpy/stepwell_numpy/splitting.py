@@ -12,6 +12,7 @@ from stepwell import Value
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_numpy.control import either
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.indexing import get_item
 from stepwell_numpy.iteration import Items, collected, unrolled
 from stepwell_numpy.joining import along
@@ -23,7 +24,7 @@ from stepwell_numpy.operands import (
 )
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
 

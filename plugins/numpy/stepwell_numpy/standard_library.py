@@ -23,6 +23,7 @@ from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import fresh, give_up, owned
 from stepwell_numpy.control import either, is_unbound, over_options
 from stepwell_numpy.expressions import Closure
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import (
     Generator,
     Items,
@@ -40,7 +41,7 @@ from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
 from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
 from stepwell_numpy.table import implements, traced
 from stepwell_numpy.templates import ScalarSlot
-from stepwell_numpy.trace import attempt, current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     Array,
     Instance,

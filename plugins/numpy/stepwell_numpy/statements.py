@@ -19,6 +19,7 @@ from stepwell_numpy.catching import Catcher
 from stepwell_numpy.containers import fresh, owned
 from stepwell_numpy.control import either, on_each_option
 from stepwell_numpy.expressions import OPERATORS
+from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.flow import (
     Names,
 )
@@ -30,7 +31,7 @@ from stepwell_numpy.loops import Loops
 from stepwell_numpy.objects import is_plain_store
 from stepwell_numpy.raising import raise_from
 from stepwell_numpy.scalars import as_index, number_of, truth
-from stepwell_numpy.trace import attempt, ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array
 
 

@@ -15,6 +15,7 @@ from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_arith.operators import convert, reinterpret
 from stepwell_numpy import memory
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.operands import as_array
@@ -22,7 +23,7 @@ from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.shapes import new_extents
 from stepwell_numpy.table import ATTRIBUTES, implements
-from stepwell_numpy.trace import ensure, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array
 
 

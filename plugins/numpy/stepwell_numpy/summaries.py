@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from stepwell_numpy import creation, scans, variance
+from stepwell_numpy.failures import ensure
 from stepwell_numpy.operands import as_array, axes_of, dtype_of, is_nominal_axis
 from stepwell_numpy.reduction_calls import OMITTED, extreme, mean, reduce
 from stepwell_numpy.reductions import place_of_extreme
 from stepwell_numpy.scalars import truth
 from stepwell_numpy.shapes import relabelled
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import current, ensure, refuse
+from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.ufuncs import apply, select_between
 from stepwell_numpy.values import Array
 

@@ -19,6 +19,7 @@ from stepwell_arith.operators import convert
 from stepwell_numpy import installed, memory
 from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
 from stepwell_numpy.complex_support import refuse_complex
+from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel, kernel_of
 from stepwell_numpy.operands import (
     as_array,
@@ -40,7 +41,7 @@ from stepwell_numpy.scalars import (
     within_64_bits,
 )
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import attempt, ensure, fail, refuse
+from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, DType, Symbolic, is_constant, is_number, python_type
 
 _OMITTED: Any = object()
