@@ -74,6 +74,16 @@ def _position(items: Any, key: Any) -> Any:
     return indexing.position(key, length_of(items), f"a {type(items).__name__}")
 
 
+def _require_items(items: Any, key: Any) -> None:
+    """No index is in an empty list, so none need be known."""
+    ensure(bool(items) or not is_integer(key), IndexError, "index out of range")
+
+
+def _for_empty(key: slice) -> slice:
+    """All integer bounds cut an empty list alike."""
+    return slice(*(0 if is_integer(end) else end for end in (key.start, key.stop)), key.step)
+
+
 def constant_key(container: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return slice(*(constant_key(container, end) for end in parts_of(key)))
@@ -84,6 +94,7 @@ def constant_key(container: Any, key: Any) -> Any:
 def get_item(items: Any, key: Any) -> Any:
     """Of a list or a tuple."""
     if isinstance(key, slice):
+        key = key if items else _for_empty(key)
         if type(items) is list and _needs_run(items, key):
             return _sliced(runs.run_of(items), key)
         return owned(attempt(operator.getitem, items, constant_key(items, key)))
@@ -93,7 +104,7 @@ def get_item(items: Any, key: Any) -> Any:
             if type(option) is list and (record := record_of(option)):
                 record.outer_site = getattr(record_of(items), "site", None)
         return found
-    ensure(bool(items) or not is_integer(key), IndexError, "index out of range")
+    _require_items(items, key)
     trace, may_branch = current(), isinstance(key, Scalar) and len(items) <= _MOST_BRANCHES
     if not (may_branch and (_BRANCHING in trace.hashed or trace.depends_on_arrays(key.value))):
         try:
@@ -130,7 +141,7 @@ def set_item(items: list[Any], key: Any, value: Any) -> None:
         middle, rest = collected(value), get_item(items, slice(number_of(start + length), None))
         changing(items)[:] = joined(joined(get_item(items, slice(number_of(start))), middle), rest)
     elif isinstance(key, slice):
-        contents = unrolled(value)
+        contents, key = unrolled(value), key if items else _for_empty(key)
         attempt(operator.setitem, as_static(items), constant_key(items, key), contents)
     elif _needs_run(items, key) or (
         items and isinstance(key, Scalar) and current().depends_on_arrays(key.value)
@@ -138,6 +149,7 @@ def set_item(items: list[Any], key: Any, value: Any) -> None:
         run = runs.with_item(runs.run_of(items), _position(items, key), value)
         changing(items)[:] = [run]
     else:
+        _require_items(items, key)
         attempt(operator.setitem, changing(items), constant_key(items, key), value)
 
 
@@ -158,6 +170,7 @@ def extend(items: list[Any], iterable: Any, /) -> None:
 
 def pop(items: list[Any], at: Any = -1, /) -> Any:
     if not _needs_run(items, at):
+        _require_items(items, at)
         return attempt(changing(items, resizes=True).pop, constant_key(items, at))
     run, position = runs.run_of(items), _position(items, at)
     found, is_first = runs.item_at(run, position), position.constant == 0

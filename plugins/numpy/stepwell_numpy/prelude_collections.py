@@ -7,11 +7,17 @@
 import collections
 import math
 
+import numpy as np
+
 from stepwell_numpy.containers import give_up
 from stepwell_numpy.prelude import NOTHING
 from stepwell_numpy.trace import refuse
 
 _PRIME = 1_000_003
+_UNHASHABLE = (list, dict, set, np.ndarray)
+_SETS = (set, frozenset)
+_VIEWS = (type({}.keys()), type({}.items()))
+_NOT_SETS = (list, tuple, range, dict, collections.deque, str, int, float, complex, type(None))
 
 
 class Deque:
@@ -215,6 +221,8 @@ def _hash(key):
         for part in key:
             mixed = (mixed * 8191 + _hash(part)) % _PRIME
         return mixed
+    if isinstance(key, _UNHASHABLE):
+        raise TypeError("unhashable type")
     if isinstance(key, str) or key is None:
         return 0
     number = float(key)
@@ -267,6 +275,15 @@ def _any_order(iterable):
     return iterable.unordered() if hasattr(iterable, "unordered") else iterable
 
 
+def _as_operand(other):
+    """The operators of a set, unlike its methods, take only sets and views of dicts."""
+    if isinstance(other, _NOT_SETS):
+        raise TypeError("unsupported operand type for a set")
+    if not isinstance(other, _SETS + _VIEWS):
+        refuse("this operand is not supported beside a set", "convert it with set()")
+    return other
+
+
 class Set(_Hashed):
     plays = set
 
@@ -309,19 +326,32 @@ class Set(_Hashed):
         unwanted = Set(other)
         return Set(key for key in self.unordered() if key not in unwanted)
 
-    __or__, __and__, __sub__ = union, intersection, difference
+    def __or__(self, other):
+        return self.union(_as_operand(other))
+
+    def __and__(self, other):
+        return self.intersection(_as_operand(other))
+
+    def __sub__(self, other):
+        return self.difference(_as_operand(other))
+
+    # With a view of a dict, Python makes a new set and leaves this one as it is.
 
     def __ior__(self, other):
+        if not isinstance(other, _SETS):
+            return self | other
         self.update(other)
         return self
 
     def __isub__(self, other):
+        if not isinstance(other, _SETS):
+            return self - other
         for key in _any_order(other):
             self.discard(key)
         return self
 
     def __iand__(self, other):
-        return self.__isub__(self - other)
+        return self.__isub__(self - other) if isinstance(other, _SETS) else self & other
 
     def unordered(self):
         return [self.known[at] for at in self.positions()]
@@ -331,6 +361,25 @@ class Set(_Hashed):
 
     def real(self):
         return set(self.unordered())
+
+
+class Keys:
+    plays = _VIEWS[0]
+
+    def __init__(self, table):
+        self.table = table
+
+    def __len__(self):
+        return len(self.table)
+
+    def __contains__(self, key):
+        return key in self.table
+
+    def __iter__(self):
+        return self.table.__iter__()
+
+    def real(self):
+        return self.table.keys()
 
 
 class Dict(_Hashed):
@@ -386,13 +435,13 @@ class Dict(_Hashed):
                 raise RuntimeError("dictionary changed size during iteration")
 
     def keys(self):
-        return (key for key, _ in self.items())
+        return Keys(self)
 
     def values(self):
         return (value for _, value in self.items())
 
     def __iter__(self):
-        return self.keys()
+        return (key for key, _ in self.items())
 
     def real(self):
         return dict(self.items())

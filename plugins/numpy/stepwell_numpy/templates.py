@@ -22,7 +22,7 @@ from stepwell_affine.ranges import GREATEST, form
 from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh, original, owned, record_of
 from stepwell_numpy.scalars import as_scalar, within_64_bits
-from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, current
+from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Untracked, current
 from stepwell_numpy.values import (
     IRRELEVANT,
     NO_INPUT,
@@ -47,6 +47,7 @@ from stepwell_tensor.axioms import TensorType, empty
 Parts = Iterator[Value]
 Made = list[tuple[Base, "Template"]]
 _ANY_LIST = "list"
+_MOST_KEPT_APART = 50_000  # items, summed over all meetings: each length multiplies the branches
 
 
 class Template(ABC):
@@ -324,8 +325,15 @@ def common(values: Sequence[Any], outer: Scope, known: Any) -> Template:
 
 def _joins_lists(lists: Sequence[list[Any]]) -> bool:
     """Whether they meet as one list of run-time length. The last resort is to keep them apart."""
-    may_join = current().most_unrolled < MAX_UNROLLED or not any(map(record_of, lists))
-    return any(map(is_growing, lists)) or (may_join and len(set(map(len, lists))) > 1)
+    trace, differ = current(), len(set(map(len, lists))) > 1
+    if any(map(is_growing, lists)):
+        return True
+    if trace.most_unrolled < MAX_UNROLLED or not (differ and any(map(record_of, lists))):
+        return differ
+    trace.kept_apart += sum(map(len, lists))
+    if trace.kept_apart > _MOST_KEPT_APART:
+        raise Untracked("lists may have too many lengths, and that cannot be tracked")
+    return False
 
 
 def _contents(values: Sequence[Any], kind: Any, outer: Scope, known: Any) -> Template:

@@ -78,6 +78,7 @@ class Trace:
         self.make_changeable: Callable[[Any], None] = lambda container: None
         # A loop of up to `most_unrolled` trips is unrolled if it changes a list's length.
         self.most_unrolled, self.has_runs = 0, False
+        self.kept_apart = 0  # items of lists that met with different lengths, and kept them
         self.rather_unrolled: list[Any] = []
         self.hashed: set[Any] = set()  # where the lists and dicts are made that classes play
         self.kernels: Mapping[Any, Any] = {}

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import stepwell
-from stepwell_numpy.snippets import compiling
+from stepwell_numpy.snippets import compiling, function_from
 from stepwell_numpy.testing import assert_matches
 
 PROGRAMS = []
@@ -249,6 +249,17 @@ def chosen_and_then_overwritten(a, n):
 
 
 @program
+def run_time_places_in_empty_lists(a, n):
+    at, first, second, third = int(a.sum()), [], [], []
+    first.insert(at, n)
+    if n == 1:
+        second[at] = 1.5
+    if n > 4:
+        second.pop(at)
+    return first, second[at:], third
+
+
+@program
 def steps_of_either_sign(a, n):
     step = int(a.sum()) % 5 - 2
     span = range(1, n, step) if n > 3 else range(n, -4, step)
@@ -417,3 +428,35 @@ def test_print_shows_values_as_they_were(capsys):
     expected = capsys.readouterr().out
     stepwell.jit(report)(np.ones(2), 3)
     assert capsys.readouterr().out == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return sorted({1} | [n])",
+        "return sorted({1} & (n,))",
+        "s = {1}\ns -= range(n)",
+        "s = {1}\ns |= {n: 2}",
+        "return len({np.zeros(())})",
+        "s = t = {1, 2}\ns &= {2: n}.keys()\nreturn sorted(s), sorted(t)",
+        "d = collections.Counter([n])\nreturn sorted({1} | d.keys()), list(d.keys())",
+    ],
+)
+def test_the_operators_of_sets_take_only_sets(body):
+    assert_matches(function_from("n", f"import collections\n{body}"), 3, backend="interp")
+
+
+def test_lists_of_ever_more_lengths_are_refused():
+    def f(a):
+        p, q = [], [1.5, 2]
+        for x in a:
+            for _ in (0, 1, 2):
+                while x > len(q):
+                    q = p
+                    p[1] = x
+                p = q + q
+            q.insert(0, x)
+        return p, q
+
+    with pytest.raises(stepwell.CompileError, match="cannot be tracked"):
+        stepwell.jit(f)(np.arange(9.0))
