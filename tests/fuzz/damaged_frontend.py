@@ -28,6 +28,7 @@ FUNCTIONS = sorted(
 )
 FUNCTIONS += ["abs", "min", "max", "sum", "len", "int", "float", "range", "zip", "round"] * 5
 FUNCTIONS += ["list", "tuple", "dict", "pow", "divmod", "enumerate", "math.sqrt", "sorted", "str"]
+FUNCTIONS += ["map", "math.fma", "math.sumprod", "frozendict", "complex"]
 
 CONSTANTS = [
     *["0", "1", "-1", "2", "3", "64", "5000", "10**9", "2**62", "2**63", "-2**63", "10**30", "0.5"],
@@ -49,6 +50,7 @@ EXPRESSIONS = [
         "_.real",
     ],
     *["(_, _)", "[_, _]", "[*_]", "{_: _}", "{_}", "[y for y in _]", "(_ for y in _ if _)"],
+    *["[*y for y in _]", "{**y for y in _}", "(*_ for y in _)", "t'{_}'", "frozendict(a=_)"],
     *["(lambda y=_: y)()", "lambda: _", "_(_)", "f'{_!r:{_}}'", "[_] * _", "_.dtype", "_.size"],
     *["F(_)", "F(_, _)", "F(_, _, _)", "F(_, axis=_)", "F(_, out=_)", "F(_, dtype=_)", "F(*_)"] * 3,
     *["_.M()", "_.M(_)", "_.M(_, _)", "_.M(axis=_)", "ITSELF(*_)"] * 2,

@@ -37,7 +37,8 @@ from stepwell_numpy.captures import Captures
 from stepwell_numpy.constants import IMMUTABLE, computed
 from stepwell_numpy.containers import owned
 from stepwell_numpy.control import on_each_option, over_options
-from stepwell_numpy.failures import attempt, fail, literal
+from stepwell_numpy.failures import attempt, ensure, fail, literal
+from stepwell_numpy.installed import PLACEHOLDER, FrozenDict
 from stepwell_numpy.joining import JOINS
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import ALLOWED, refuse_if_dtype_varies
@@ -79,6 +80,7 @@ _PURE = (
     np.can_cast,
     np.isdtype,
     hex,
+    FrozenDict,
 )
 _KEEPS_CHOICES = (
     range,
@@ -93,6 +95,7 @@ _KEEPS_CHOICES = (
     partial,
     setattr,
     heapq.heappush,
+    getattr(heapq, "heappush_max", None),
 )
 _CLASS_METHODS: dict[Any, Any] = {
     (itertools.chain, "from_iterable"): itertools.chain.from_iterable,
@@ -156,7 +159,11 @@ class Calls:
             return Method(name, partial(draws.draw, name), owner)
         if isinstance(owner, ModuleType):
             found = self.captures.module_attribute(owner, name)
-        elif is_nest(owner) and hasattr(kind, name) and (method := _container_method(owner, name)):
+        elif (
+            _is_container(owner)
+            and hasattr(kind, name)
+            and (method := _container_method(owner, name))
+        ):
             return Method(name, method, owner)
         elif isinstance(owner, IMMUTABLE) or name in (*getattr(kind, "_fields", ()), "_fields"):
             found = getattr(owner, name, ABSENT)
@@ -201,12 +208,12 @@ class Calls:
             case Choice():
                 return on_each_option(lambda option: self.call(option, args, kwargs), callee)
             case objects.Bound(_, (function, given, named)):
-                return self.call(function, (*given, *args), {**named, **kwargs})
+                return self.call(function, _completed(given, args), {**named, **kwargs})
             case Method("shuffle", build, receiver) if len(args) == 1 and not isinstance(
                 args[0], Choice
             ):
                 return build(receiver, *args, **kwargs)
-            case Method(name, build, receiver) if is_nest(receiver) or type(receiver) is str:
+            case Method(name, build, receiver) if _is_container(receiver) or type(receiver) is str:
                 return call_if_taken(name, build, (receiver, *args), kwargs)
             case Method(name, build, receiver):
                 return _on_arrays(partial(_method, name, build), (receiver, *args), kwargs)
@@ -226,7 +233,7 @@ class Calls:
                 return self.call(callee.__func__, (callee.__self__, *args), kwargs)
             case partial():
                 given, named = (self.captures.read(callee, name) for name in ("args", "keywords"))
-                return self.call(callee.func, (*given, *args), {**named, **kwargs})
+                return self.call(callee.func, _completed(given, args), {**named, **kwargs})
         name = _name_of(callee)
         if _is_hashable(callee) and callee in self.functions:
             return _call_listed(name, callee, self.functions[callee], args, kwargs)
@@ -261,9 +268,16 @@ class Calls:
         )
 
 
+def _completed(given: Any, args: Any) -> tuple[Any, ...]:
+    """The arguments of a partial function, whose placeholders are filled first."""
+    blanks, rest = sum(each is PLACEHOLDER for each in given), iter(args)
+    ensure(blanks <= len(args), TypeError, "missing positional arguments in a partial call")
+    return (*[next(rest) if each is PLACEHOLDER else each for each in given], *rest)
+
+
 def _call_listed(name: str, callee: Any, build: Any, args: Any, kwargs: Any) -> Any:
     owner = callee.__self__ if callee in _CLASS_METHODS.values() else callee
-    home = str(getattr(owner, "__module__", "")).lstrip("_")
+    home = str(getattr(owner, "__module__", "")).lstrip("_").partition(".")[0]
     if callee in _KEEPS_CHOICES or home.startswith("stepwell_numpy"):
         return call_if_taken(name, build, args, kwargs)
     if home in sys.stdlib_module_names or callee is np.fromiter:
@@ -304,6 +318,10 @@ def _method(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any
 
 def _ufunc_method_left_to_numpy(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
     return fallbacks.left_to_numpy(getattr(np.ufunc, name), f"{ufunc.__name__}.{name}")
+
+
+def _is_container(owner: Any) -> bool:
+    return is_nest(owner) or type(owner) is FrozenDict
 
 
 def _container_method(owner: Any, name: str) -> Callable[..., Any] | None:

@@ -12,6 +12,8 @@ import numpy as np
 from stepwell.convention import ABSENT, Guard
 from stepwell.nesting import is_nest, keys_of, leaves_of, rebuilt
 from stepwell_numpy.constants import require_plain
+from stepwell_numpy.failures import attempt
+from stepwell_numpy.installed import LazyImport
 from stepwell_numpy.values import is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")
@@ -120,7 +122,7 @@ class Captures:
         return value, value
 
     def global_name(self, function: FunctionType, name: str) -> Any:
-        found = self.read(function.__globals__, name)
+        found = self._global(function.__globals__, name)
         return getattr(builtins, name, ABSENT) if found is ABSENT else found
 
     def cell(self, cell: CellType) -> Any:
@@ -129,7 +131,13 @@ class Captures:
     def module_attribute(self, module: ModuleType, name: str) -> Any:
         if module.__name__.partition(".")[0] in _STEADY_PACKAGES or name not in vars(module):
             return getattr(module, name, ABSENT)
-        return self.read(vars(module), name)
+        return self._global(vars(module), name)
+
+    def _global(self, namespace: dict[str, Any], name: str) -> Any:
+        """As in Python, the first use of a lazy import puts what it names in its place."""
+        if isinstance(promised := namespace.get(name), LazyImport):
+            namespace[name] = attempt(promised.resolve)
+        return self.read(namespace, name)
 
 
 def _is_frozen(value: Any) -> bool:

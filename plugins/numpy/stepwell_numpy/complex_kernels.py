@@ -61,8 +61,8 @@ def angle(z: Value) -> Value:
     return elementary.atan2(*parts(z)[::-1])
 
 
-def divide(z: Value, w: Value, by_reciprocal: bool = True) -> Value:
-    """Smith's division. NumPy multiplies by the reciprocal of the scale, and Python divides."""
+def divide(z: Value, w: Value) -> Value:
+    """Smith's division, which NumPy ends by multiplying by the reciprocal of the scale."""
     (a, b), (c, d) = parts(z), parts(w)
     is_wide = abs(c) >= abs(d)
     large, small = where(is_wide, c, d), where(is_wide, d, c)
@@ -70,9 +70,7 @@ def divide(z: Value, w: Value, by_reciprocal: bool = True) -> Value:
     scale = where(is_zero(w), 0.0, large + small * ratio)
     x = where(is_zero(w), a, where(is_wide, a + b * ratio, a * ratio + b))
     y = where(is_zero(w), b, where(is_wide, b - a * ratio, b * ratio - a))
-    if by_reciprocal:
-        return complex_(x * (1.0 / scale), y * (1.0 / scale))
-    return complex_(x / scale, y / scale)
+    return complex_(x * (1.0 / scale), y * (1.0 / scale))
 
 
 def _reciprocal(z: Value) -> Value:
@@ -163,13 +161,15 @@ def _turned(z: Value) -> Value:
     return complex_(-y, x)
 
 
-def whole_power(z: Value, count: Value, inverse: Callable[[Value], Value]) -> Value:
+def whole_power(
+    z: Value, count: Value, inverse: Callable[[Value], Value], times: Kernel = arith.mul
+) -> Value:
     """By squaring, for a float count that is whole and at most `LONGEST_PRODUCT` in size."""
     result = arith.constant(1, z.type)
     for bit in range(LONGEST_PRODUCT.bit_length()):
         halved = arith.floor(abs(count) * 0.5**bit)
-        result = where(halved.ne(arith.floor(halved * 0.5) * 2.0), result * z, result)
-        z *= z
+        result = where(halved.ne(arith.floor(halved * 0.5) * 2.0), times(result, z), result)
+        z = times(z, z)
     return where(count < 0.0, inverse(result), result)
 
 

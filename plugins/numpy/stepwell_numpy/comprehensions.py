@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import ast
 import functools
+from typing import Any
+
+from stepwell_numpy import prelude
 
 type Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 NAME = "<comprehension>"
 _SOURCE = "<source>"
 
 
+def _yielded(node: Comprehension) -> ast.expr:
+    if not isinstance(node, ast.DictComp):
+        is_spread = isinstance(item := node.elt, ast.Starred)
+        return ast.YieldFrom(item.value) if is_spread else ast.Yield(item)  # type: ignore[attr-defined]
+    if node.value is None:
+        pairs_of: Any = prelude.pairs_of
+        return ast.YieldFrom(ast.Call(ast.Constant(pairs_of), [node.key], []))
+    return ast.Yield(ast.Tuple([node.key, node.value], ast.Load()))
+
+
 @functools.lru_cache(maxsize=512)
 def as_function(node: Comprehension) -> ast.FunctionDef:
     """Its one parameter is what the first clause iterates. A dict's yields pairs."""
-    is_dict = isinstance(node, ast.DictComp)
-    item = ast.Tuple([node.key, node.value], ast.Load()) if is_dict else node.elt  # type: ignore[union-attr]
-    body: ast.stmt = ast.Expr(ast.Yield(item))
+    body: ast.stmt = ast.Expr(_yielded(node))
     for clause in reversed(node.generators):
         for test in reversed(clause.ifs):
             body = ast.If(test, [body], [])

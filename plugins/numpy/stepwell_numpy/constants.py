@@ -13,10 +13,11 @@ import numpy as np
 
 from stepwell.nesting import is_nest, leaves_of
 from stepwell_numpy.failures import attempt
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.trace import refuse
 
 IMMUTABLE = (
-    *(int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
+    *(int, float, complex, str, bytes, range, slice, frozenset, FrozenDict, enum.Enum),
     *(np.generic, np.dtype, np.finfo, np.iinfo, type(sys.float_info)),
 )
 _MOST_BITS = 1 << 20
@@ -33,7 +34,22 @@ def computed(action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             )
     if _bits_of_result(action, args) > _MOST_BITS:
         refuse(f"this integer would have more than {_MOST_BITS:,} bits", "use a float")
-    return attempt(action, *args, **kwargs)
+    found = attempt(action, *args, **kwargs)
+    _require_frozen_through(found)
+    return found
+
+
+def _require_frozen_through(value: Any) -> None:
+    """A `frozendict` is a constant, so nothing in it may change."""
+    pending = list(value.values()) if isinstance(value, FrozenDict) else []
+    while pending:
+        last = pending.pop()
+        if isinstance(last, tuple | FrozenDict):
+            pending += last if isinstance(last, tuple) else last.values()
+        elif not isinstance(last, IMMUTABLE + _STATELESS):
+            refuse(
+                f"a frozendict that holds a {type(last).__name__} is not supported", "use a dict"
+            )
 
 
 def _bits_of_result(action: Callable[..., Any], args: tuple[Any, ...]) -> int:
@@ -48,6 +64,7 @@ def _bits_of_result(action: Callable[..., Any], args: tuple[Any, ...]) -> int:
 
 def require_plain(value: Any) -> None:
     """Refuse an object that would pass for a container or a number, by rules of its own."""
+    _require_frozen_through(value)
     if isinstance(value, IMMUTABLE + _STATELESS) or is_nest(value):
         return
     if isinstance(value, tuple | list | dict) or overrides(value, "__index__", "__float__"):

@@ -10,6 +10,7 @@ from stepwell_numpy import lists, operators, prelude, runs
 from stepwell_numpy.containers import changing, owned
 from stepwell_numpy.control import over_options
 from stepwell_numpy.failures import attempt, ensure
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.iteration import (
     unrolled,
 )
@@ -27,7 +28,9 @@ def _dict(given: Any = (), /, **named: Any) -> Any:
 
 
 def _update(target: Any, given: Any = (), /, **named: Any) -> None:
-    pairs = [*(given.items() if isinstance(given, dict) else map(unrolled, unrolled(given)))]
+    pairs = [
+        *(given.items() if isinstance(given, dict | FrozenDict) else map(unrolled, unrolled(given)))
+    ]
     for pair in [*pairs, *named.items()]:
         ensure(len(pair) == 2, ValueError, "a dictionary update needs pairs")
         operators.set_item(target, *pair)
@@ -74,6 +77,9 @@ _METHODS: Any = {
     (dict, "items"): lambda table: table.items(),
     (tuple, "_replace"): _named_fields,
     (tuple, "_asdict"): lambda record: owned(record._asdict()),
+}
+_METHODS |= {
+    (FrozenDict, name): _METHODS[dict, name] for name in ("get", "keys", "values", "items")
 }
 CONTAINER_METHODS.update(_METHODS)
 implements(dict.fromkeys)(

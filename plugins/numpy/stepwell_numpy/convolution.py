@@ -114,9 +114,7 @@ def cross(
     ensure(x.ndim > 0 and y.ndim > 0, ValueError, "At least one array has zero dimension")
     x, y = (moveaxis(v, axis_of(at, v.ndim), -1) for v, at in ((x, axisa), (y, axisb)))
     lengths = {constant_int(number_of(v.extents[-1]), "the length of a vector") for v in (x, y)}
-    ensure(lengths <= {2, 3}, ValueError, "incompatible dimensions for cross product")
-    if 2 in lengths:
-        refuse("np.cross of vectors of two elements is not supported", "write the product out")
+    ensure(lengths == {3}, ValueError, "incompatible dimensions for cross product")
 
     def term(i: int, j: int) -> Any:
         return ufuncs.apply(np.multiply, window(x, (..., i % 3)), window(y, (..., j % 3)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from stepwell import CompileError, Location
 from stepwell.exporting import Exportable
 from stepwell.nesting import is_nest, keys_of
 from stepwell_numpy.captures import Place
+from stepwell_numpy.installed import signature_of
 from stepwell_numpy.signature import Span
 from stepwell_numpy.translate import Translation
 
@@ -23,7 +23,7 @@ def exportable(function: Any, call: Any, made: Translation, hidden: Sequence[Pla
         cause = "an exported function gives only numbers, new arrays, its arguments or a tuple"
         raise CompileError(cause, location, "return a copy of a view, and a tuple for a list")
     args, kwargs = call
-    signature = inspect.signature(function).parameters.values()
+    signature = signature_of(function).parameters.values()
     names = [each.name for each in signature if each.kind <= each.POSITIONAL_OR_KEYWORD]
     named = [(names[at] if at < len(names) else f"arg{at}", arg) for at, arg in enumerate(args)]
     labels = [label for pair in (*named, *kwargs.items()) for label in _labels(*pair)]

@@ -26,6 +26,7 @@ from stepwell_numpy.containers import Tail, changing, fresh, owned, record_of
 from stepwell_numpy.control import either, on_each_option
 from stepwell_numpy.failures import ensure, fail, literal
 from stepwell_numpy.flow import assigned
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.iteration import (
     Generator,
     Items,
@@ -284,7 +285,7 @@ class Expressions:
         for key, value in zip(node.keys, node.values, strict=True):
             if key is not None:
                 operators.set_item(made, self.evaluate(key), self.evaluate(value))
-            elif isinstance(spread := self.evaluate(value), dict):
+            elif isinstance(spread := self.evaluate(value), dict | FrozenDict):
                 for pair in spread.items():
                     operators.set_item(made, *pair)
             else:
@@ -313,7 +314,7 @@ class Expressions:
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            if keyword.arg is None and not isinstance(value, dict):
+            if keyword.arg is None and not isinstance(value, dict | FrozenDict):
                 refuse("only a dict can follow ** in a call")
             given = {keyword.arg: value} if keyword.arg else value
             ensure(kwargs.keys().isdisjoint(given), TypeError, "a keyword is given twice")
@@ -371,6 +372,9 @@ class Expressions:
     def _joinedstr(self, node: ast.JoinedStr) -> Any:
         return texts.text(texts.concatenated, *(self.evaluate(part) for part in node.values))
 
+    def _templatestr(self, node: ast.expr) -> Any:
+        refuse("a t-string is not supported", "use an f-string")
+
     def _formattedvalue(self, node: ast.FormattedValue) -> Any:
         value = self.evaluate(node.value)
         spec = self.evaluate(node.format_spec) if node.format_spec else ""
@@ -395,7 +399,7 @@ class Expressions:
         """Each item is computed only when it is asked for."""
         first, *rest = node.generators
         given = iterable_of(self.evaluate(first.iter))
-        if rest or first.ifs or isinstance(given, Generator):
+        if rest or first.ifs or isinstance(given, Generator) or isinstance(node.elt, ast.Starred):
             return self._generator(node, given)
         source = items_of(given)
         inner = Expressions(self.calls, self.function, assigned(first.target), self)

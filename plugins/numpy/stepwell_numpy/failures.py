@@ -13,6 +13,8 @@ from stepwell_affine.axioms import Index, index
 from stepwell_numpy.trace import Restart, Unreachable, Unroll, current
 
 T = TypeVar("T")
+MISUSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What Python code raises when it is given a kind of value that it was not written for."""
 
 
 def ensure(

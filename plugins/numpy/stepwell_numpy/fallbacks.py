@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from stepwell import CompileError
+from stepwell_numpy.failures import MISUSE
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.scans import delivered
 from stepwell_numpy.table import call_checked, implements
 from stepwell_numpy.trace import NeedsConstant, Untracked, current, refuse
-from stepwell_numpy.values import Array
+from stepwell_numpy.values import Array, python_type
 
 _BY_MODULE = {
     np: """array_equiv choose cumulative_prod cumulative_sum fix
@@ -79,6 +80,15 @@ def _into(out: Array, result: Any) -> Any:
     return delivered(out, result)
 
 
+def _compiled(name: str, build: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A builder is written for the arguments that NumPy documents. NumPy judges any others."""
+    try:
+        return call_checked(name, build, args, kwargs)
+    except MISUSE as error:
+        kinds = ", ".join(python_type(each).__name__ for each in (*args, *kwargs.values()))
+        refuse(f"{name} cannot be compiled with these arguments ({kinds}): {error}")
+
+
 def compiled_or_called(
     name: str, build: Callable[..., Any], fallback: Callable[[], Any], args: Any, kwargs: Any
 ) -> Any:
@@ -87,7 +97,7 @@ def compiled_or_called(
         rest = {key: value for key, value in kwargs.items() if key != "out"}
         return _into(out, compiled_or_called(name, build, fallback, args, rest))
     try:
-        return call_checked(name, build, args, kwargs)
+        return _compiled(name, build, args, kwargs)
     except Untracked:
         raise
     except CompileError as error:

@@ -1,10 +1,31 @@
-"""What the installed NumPy does, where its releases differ. Asking beats comparing versions."""
+"""What the installed NumPy and Python do, where their releases differ."""
 
 from __future__ import annotations
 
+import builtins
+import functools
+import inspect
+import types
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+
+
+class _Missing:
+    """Stands for what an older Python lacks."""
+
+
+FrozenDict: Any = getattr(builtins, "frozendict", _Missing)
+LazyImport: Any = getattr(types, "LazyImportType", _Missing)
+PLACEHOLDER = getattr(functools, "Placeholder", _Missing)
+_FORMAT = getattr(getattr(inspect, "Format", None), "STRING", None)
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Of a user's function, whose annotations may name what only a type checker imports."""
+    options: Any = {"annotation_format": _FORMAT} if _FORMAT else {}
+    return inspect.signature(function, **options)
 
 
 def _overflows(action: Callable[[], object]) -> bool:

@@ -22,6 +22,7 @@ from stepwell_numpy import indexing, runs
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import counted_loop, on_each_option, over_options, with_one_list
 from stepwell_numpy.failures import attempt, ensure, fail
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
@@ -44,7 +45,7 @@ SHORT = 16
 
 _FEW_TRIPS = 8  # a loop that appends is unrolled up to this many
 
-_STATIC = (tuple, list, str, bytes, dict, KeysView, ValuesView, ItemsView)
+_STATIC = (tuple, list, str, bytes, dict, FrozenDict, KeysView, ValuesView, ItemsView)
 
 
 @dataclass(eq=False)
@@ -363,7 +364,7 @@ def zipped(*iterables: Any, strict: Any = False) -> Items:
     for other in counts[1:]:
         if not current().equal(count, other):
             if strict is not False:
-                refuse("zip(strict=True) needs lengths that are known to be equal")
+                refuse("`strict=True` needs lengths that are known to be equal")
             count = minimum(count, other)
     is_listed = any(source.is_listed for source in sources)
     return Items(

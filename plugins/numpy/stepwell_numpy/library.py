@@ -19,6 +19,7 @@ from stepwell_numpy import (  # noqa: F401
     picking,
     products,
     python_builtins,
+    python_math,
     quantiles,
     reductions,
     repeating,

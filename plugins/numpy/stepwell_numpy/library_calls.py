@@ -20,7 +20,8 @@ from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import from_int, index, to_int
 from stepwell_arith.types import I64
 from stepwell_numpy import memory, stand_ins
-from stepwell_numpy.failures import fail_with, handler_of
+from stepwell_numpy.failures import MISUSE, fail_with, handler_of
+from stepwell_numpy.installed import signature_of
 from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
 from stepwell_numpy.scalars import as_index, as_scalar, element_of, number_of
 from stepwell_numpy.signature import kind_of
@@ -108,7 +109,7 @@ class _Builder:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(self.shapes or self.__call__)
+        return signature_of(self.shapes or self.__call__)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         params = _parameters(self.shapes or self.function)
@@ -142,7 +143,7 @@ class _Builder:
             found = self.shapes(*args, **kwargs) if self.shapes else None
             shapes = found if isinstance(found, list) else [found] * count
             shapes = [None if shape is None else [*map(_extent, shape)] for shape in shapes]
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except MISUSE as error:
             refuse(f"the row of {self.name} cannot give shapes for these arguments: {error}")
         if len(shapes) != count:
             refuse(f"{self.name} gives {count} results, and its row has {len(shapes)} shapes")
@@ -196,7 +197,7 @@ def _extent(given: Any) -> Value | str | None:
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     try:
-        return inspect.signature(function).parameters
+        return signature_of(function).parameters
     except ValueError:  # a function written in C
         return {}
 

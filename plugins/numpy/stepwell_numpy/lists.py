@@ -81,7 +81,8 @@ def _require_items(items: Any, key: Any) -> None:
 
 def _for_empty(key: slice) -> slice:
     """All integer bounds cut an empty list alike."""
-    return slice(*(0 if is_integer(end) else end for end in (key.start, key.stop)), key.step)
+    start, stop = (0 if is_integer(end) else end for end in (key.start, key.stop))
+    return slice(start, stop, key.step)
 
 
 def constant_key(container: Any, key: Any) -> Any:

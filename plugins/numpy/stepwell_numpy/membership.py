@@ -14,6 +14,7 @@ from stepwell_numpy import operators, prelude, texts
 from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import record_of
 from stepwell_numpy.control import is_option, on_each_option
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.trace import current, refuse
@@ -59,7 +60,7 @@ def contains(container: Any, item: Any) -> Value:
         return truth(on_each_option(lambda each: number_of(contains(each, item)), container))
     if has_special(container, "__contains__"):
         return truth(operators.condition(special(container, "__contains__", item)))
-    if isinstance(container, dict | KeysView | frozenset):
+    if isinstance(container, dict | FrozenDict | KeysView | frozenset):
         container = tuple(container)
     if isinstance(container, tuple | list) and not is_growing(container):
         return operators.any_pair(True, [(each, item) for each in container])

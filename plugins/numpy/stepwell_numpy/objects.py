@@ -15,6 +15,7 @@ from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import either, is_unbound, learn, narrowed
 from stepwell_numpy.failures import attempt, ensure, fail, literal
+from stepwell_numpy.installed import signature_of
 from stepwell_numpy.prelude_collections import Deque
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
@@ -74,8 +75,9 @@ def is_plain_class(kind: Any) -> bool:
 def construct(kind: type, args: Any, kwargs: Any) -> Instance:
     trace, made = current(), Instance(kind, (owned({}, has_slots=True),))
     if kind is SimpleNamespace:
-        ensure(not args, TypeError, "no positional arguments expected")
-        made.attributes.update(kwargs)
+        named = trace.call(dict, args, kwargs)
+        ensure(all(type(key) is str for key in named), TypeError, "keywords must be strings")
+        made.attributes.update(named)
     elif has_special(made, "__init__"):
         trace.call(trace.attribute(made, "__init__"), args, kwargs)
     else:
@@ -85,7 +87,7 @@ def construct(kind: type, args: Any, kwargs: Any) -> Instance:
 
 def _fill_fields(kind: type, made: Any, /, *args: Any, **kwargs: Any) -> None:
     """What the `__init__` of a dataclass does, which has no source."""
-    trace, signature = current(), inspect.signature(vars(kind)["__init__"])
+    trace, signature = current(), signature_of(vars(kind)["__init__"])
     given = attempt(signature.bind, made, *args, **kwargs).arguments
     fields = dataclasses.fields(kind)
     if not set(list(signature.parameters)[1:]) <= {each.name for each in fields}:
@@ -216,7 +218,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 @implements(dataclasses.replace)
-def _replaced(obj: Any, /, **changes: Any) -> Any:
+def replaced(obj: Any, /, **changes: Any) -> Any:
     kind = python_type(obj)
     names = [each.name for each in attempt(dataclasses.fields, kind) if each.init]
     kept = {name: current().attribute(obj, name) for name in names if name not in changes}

@@ -29,6 +29,7 @@ from stepwell_numpy.containers import changing, owned, record_of
 from stepwell_numpy.control import either, on_each_option, over_options
 from stepwell_numpy.failures import attempt, fail, fail_with
 from stepwell_numpy.flats import Flat
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.iteration import (
     Generator,
     Items,
@@ -344,7 +345,7 @@ def _get_item(container: Any, key: Any) -> Any:
         return _get_item(as_array(container), key)
     if isinstance(container, tuple | list):
         return lists.get_item(container, key)
-    if isinstance(container, dict):
+    if isinstance(container, dict | FrozenDict):
         missing = KeyError(key) if is_constant(key) else KeyError()
         return look_up(container, key, partial(fail_with, missing))
     if container is np.s_:
@@ -396,7 +397,7 @@ def _set_item(container: Any, key: Any, value: Any) -> None:
         changing(container)[dict_key(key, container)] = value
     elif has_special(container, "__setitem__"):
         special(container, "__setitem__", key, value)
-    elif isinstance(container, Scalar | tuple | str | None) or is_number(container):
+    elif isinstance(container, Scalar | tuple | str | FrozenDict | None) or is_number(container):
         fail(
             TypeError,
             f"'{python_type(container).__name__}' object does not support item assignment",

@@ -24,6 +24,14 @@ def filter_each(function, items, /):
             yield item
 
 
+def pairs_of(mapping):
+    """What `**` takes from it."""
+    if not hasattr(mapping, "keys"):
+        raise TypeError("the object is not a mapping")
+    for key in mapping.keys():  # noqa: SIM118
+        yield key, mapping[key]
+
+
 def enumerate_each(items, start):
     for item in items:
         yield start, item
@@ -62,7 +70,8 @@ def first(items, default=NOTHING, /):
     return default
 
 
-def reduce(function, items, total=NOTHING, /):
+def reduce(function, items, /, initial=NOTHING):
+    total = initial
     for item in items:
         total = item if total is NOTHING else function(total, item)
     if total is NOTHING:
@@ -143,57 +152,6 @@ def _bisect(items, is_before):
         else:
             high = middle
     return low
-
-
-def heappush(heap, item, /):
-    heap.append(item)
-    _rise(heap, len(heap) - 1, 0, item)
-
-
-def heappop(heap, /):
-    last = heap.pop()
-    return heapreplace(heap, last) if heap else last
-
-
-def heapreplace(heap, item, /):
-    least = heap[0]
-    _sink(heap, 0, item)
-    return least
-
-
-def heappushpop(heap, item, /):
-    return heapreplace(heap, item) if heap and heap[0] < item else item
-
-
-def nsmallest(n, iterable, key=None):
-    return sorted(iterable, key=key)[: max(n, 0)]
-
-
-def nlargest(n, iterable, key=None):
-    return sorted(iterable, key=key, reverse=True)[: max(n, 0)]
-
-
-def heapify(heap, /):
-    for at in range(len(heap) // 2 - 1, -1, -1):
-        _sink(heap, at, heap[at])
-
-
-def _rise(heap, hole, top, item):
-    while hole > top and item < heap[(hole - 1) // 2]:
-        heap[hole] = heap[(hole - 1) // 2]
-        hole = (hole - 1) // 2
-    heap[hole] = item
-
-
-def _sink(heap, top, item):
-    """The hole goes all the way down before the item rises, which leaves the heap as Python's."""
-    hole = top
-    while 2 * hole + 1 < len(heap):
-        left = 2 * hole + 1
-        child = left + 1 if left + 1 < len(heap) and not heap[left] < heap[left + 1] else left
-        heap[hole] = heap[child]
-        hole = child
-    _rise(heap, hole, top, item)
 
 
 def gcd(*integers):

@@ -2,8 +2,10 @@
 """`itertools`, traced like `prelude.py`."""
 
 import operator
+from types import GeneratorType
 
 from stepwell_numpy.prelude import NOTHING
+from stepwell_numpy.trace import refuse
 
 
 def accumulate(iterable, func=None, *, initial=None):
@@ -92,6 +94,23 @@ def islice(iterable, *ends):
                 yield item
             if at + 1 == part.stop:
                 return
+
+
+def batched(iterable, n, *, strict=False):
+    if n < 1:
+        raise ValueError("n must be at least one")
+    if isinstance(iterable, GeneratorType):
+        refuse("batched() of a generator is not supported", "make a list of it first")
+    return _batches(list(iterable), n, strict)
+
+
+def _batches(items, n, strict):
+    for start in range(0, len(items) - n + 1, n):
+        yield tuple([items[start + at] for at in range(n)])
+    if left := len(items) % n:
+        if strict:
+            raise ValueError("batched(): incomplete batch")
+        yield tuple([items[at - left] for at in range(left)])
 
 
 def starmap(function, iterable, /):

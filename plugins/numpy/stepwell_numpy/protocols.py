@@ -161,6 +161,8 @@ def run_without_source(
         action, name = instruction.opname, instruction.argval
         if action == "PUSH_EXC_INFO":
             refuse("`try` and `with` are not supported in a function with no source", _USE_A_FILE)
+        if action == "BUILD_TEMPLATE":
+            refuse("a t-string is not supported")
         if action in _SIDE_EFFECTS or (action == "STORE_DEREF" and name in code.co_freevars):
             refuse(f"changing or importing {name!r} is not supported")
         if (

@@ -1,26 +1,27 @@
-"""Python's built-in functions, the `math` module and NumPy's scalar types."""
+"""Python's built-in functions, rounding, and NumPy's scalar types."""
 
 from __future__ import annotations
 
 import math
 import operator
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from stepwell import BOOL, Value, active
+from stepwell import Value, active
 from stepwell_affine import algebra
 from stepwell_arith import axioms as arith
-from stepwell_arith.types import F64, STORED
+from stepwell_arith.complexes import parts
+from stepwell_arith.types import STORED
 from stepwell_numpy import creation, operators, ufuncs
 from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.constants import computed
 from stepwell_numpy.control import either, over_options
 from stepwell_numpy.failures import attempt, ensure, fail
+from stepwell_numpy.installed import FrozenDict
 from stepwell_numpy.iteration import (
     Generator,
     Range,
@@ -31,14 +32,14 @@ from stepwell_numpy.iteration import (
     length_of,
     unrolled,
 )
-from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.lists import as_arrays
 from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.prelude import NOTHING, extreme
 from stepwell_numpy.prelude_collections import Set
-from stepwell_numpy.python_numbers import as_float, float_power
+from stepwell_numpy.python_complex import as_complex
+from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import (
     as_element,
     as_index,
@@ -145,7 +146,7 @@ def length(given: Any) -> Any:
         refuse("len() of a generator or of a dict's view is not supported", "use the dict itself")
     if isinstance(given, Symbolic):
         fail(TypeError, "len() of an object that has no length")
-    if not isinstance(given, tuple | list | dict | str | bytes | range):
+    if not isinstance(given, tuple | list | dict | FrozenDict | str | bytes | range):
         refuse(f"len() of a {type(given).__name__} is not supported")
     return number_of(length_of(given))
 
@@ -159,34 +160,46 @@ def _combined(action: Callable[..., Any], iterable: Any, start: Any) -> Any:
     return fold(iterable, start, lambda total, item: operators.binary(action, total, item()))
 
 
+_NOTHING_LOST = (0.0, 0.0)
+_COMPENSATED = {float: (bool, int, float), complex: (bool, int, float, complex, np.float64)}
+"""For each type of running total, the items that Python adds to it with their rounding."""
+
+
+def _parts_of_number(number: Any) -> list[Value]:
+    return [*parts(as_complex(number))] if python_type(number) is complex else [as_float(number)]
+
+
+def _number_from(pieces: Sequence[Value]) -> Any:
+    return number_of(arith.complex_(*pieces) if pieces[1:] else pieces[0])
+
+
 def _compensated_step(total: Any, lost: Any, item: Any) -> tuple[Any, Any]:
-    kinds = {python_type(total), python_type(item)}
-    if kinds != {float}:
-        is_still_float = python_type(total) is float and kinds <= {float, int, bool}
-        total, lost = (total, lost) if is_still_float else (_with_lost(total, lost), 0.0)
-        return operators.binary(operator.add, total, item), lost
-    a, b = as_float(total), as_float(item)
-    rounding = arith.select(abs(a) >= abs(b), a - (a + b) + b, b - (a + b) + a)
-    return number_of(a + b), number_of(as_float(lost) + rounding)
+    if python_type(item) not in _COMPENSATED.get(python_type(total), ()):
+        return operators.binary(operator.add, _with_lost(total, lost), item), _NOTHING_LOST
+    sums, losses = _parts_of_number(total), [*map(as_float, lost)]
+    for at, b in enumerate(_parts_of_number(item)):
+        a, sums[at] = sums[at], sums[at] + b
+        losses[at] += arith.select(abs(a) >= abs(b), a - sums[at] + b, b - sums[at] + a)
+    return _number_from(sums), tuple(
+        number_of(each) if each.constant is None else each.constant for each in losses
+    )
 
 
 def _with_lost(total: Any, lost: Any) -> Any:
-    if python_type(total) is not float:
+    if python_type(total) not in _COMPENSATED:
         return total
-    a, b = as_float(total), as_float(lost)
-    return number_of(arith.select(b.ne(0.0) & (abs(b) < math.inf), a + b, a))
+    pairs = zip(_parts_of_number(total), map(as_float, lost), strict=False)
+    return _number_from([arith.select(b.ne(0.0) & (abs(b) < math.inf), a + b, a) for a, b in pairs])
 
 
 @implements(sum)
 def add_up(iterable: Any, start: Any = 0) -> Any:
-    """From version 3.12, Python makes up for rounding as long as it adds its own floats."""
-    if sys.version_info < (3, 12):
-        return _combined(operator.add, iterable, start)
+    """Python makes up for rounding as long as it adds its own floats or complex numbers."""
 
     def step(state: Any, item: Any) -> Any:
         return over_options(_compensated_step, *state, item())
 
-    return over_options(_with_lost, *fold(iterable, (start, 0.0), step))
+    return over_options(_with_lost, *fold(iterable, (start, _NOTHING_LOST), step))
 
 
 implements(math.prod)(lambda iterable, *, start=1: _combined(operator.mul, iterable, start))
@@ -264,45 +277,3 @@ def _truncated(given: Any) -> Any:
 folding(math.trunc, _truncated)
 for _name in ("floor", "ceil"):
     folding(getattr(math, _name), partial(_rounded, getattr(arith, _name)))
-
-
-def _on_floats(name: str, overflow: type[Exception] | None, *args: Any) -> Any:
-    """A `math` function. Unlike the ufunc, it raises where it would make a NaN or an infinity."""
-    ufunc = getattr(np, name)
-    if len(args) != ufunc.nin:
-        return Row().of(getattr(math, name))(*args)
-    operands = [as_float(single(arg)) for arg in args]
-    result = KERNELS[ufunc](*operands)
-    if result.type is F64 and overflow is not None:
-        is_number = is_finite = arith.constant(True, BOOL)
-        for x in operands:
-            is_number, is_finite = is_number & x.eq(x), is_finite & (abs(x) < math.inf)
-        ensure(result.eq(result) | ~is_number, ValueError, "math domain error")
-        message = "math range error" if overflow is OverflowError else "math domain error"
-        ensure(abs(result).ne(math.inf) | ~is_finite, overflow, message)
-    return number_of(result)
-
-
-_MATH: dict[type[Exception] | None, str] = {
-    OverflowError: "exp exp2 expm1 sinh cosh",
-    ValueError: "sqrt log2 log10 log1p sin cos tan asin acos acosh atanh fmod",
-    None: "atan atan2 asinh tanh cbrt hypot fabs copysign radians degrees isnan isinf isfinite",
-}
-for _overflow, _names in _MATH.items():
-    for _name in _names.split():
-        folding(getattr(math, _name), partial(_on_floats, _name, _overflow))
-
-
-def _logarithm(x: Any, base: Any = None) -> Any:
-    natural = _on_floats("log", ValueError, x)
-    return (
-        natural if base is None else operators.binary(operator.truediv, natural, _logarithm(base))
-    )
-
-
-_CALLED = """comb dist erf erfc factorial frexp fsum gamma isclose isqrt lcm ldexp lgamma modf
-    nextafter perm remainder ulp"""
-for _name in _CALLED.split():
-    folding(getattr(math, _name), Row().of(getattr(math, _name)))
-folding(math.log, _logarithm)
-folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))

@@ -109,8 +109,8 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
 
 
 @implements(np.matrix_transpose)
-def _matrix_transpose(a: Array) -> Array:
-    ensure(a.ndim >= 2, ValueError, "matrix transpose with ndim < 2 is undefined")
+def _matrix_transpose(a: Any) -> Array:
+    ensure(as_array(a).ndim >= 2, ValueError, "matrix transpose with ndim < 2 is undefined")
     return swapaxes(a, -1, -2)
 
 

@@ -16,7 +16,7 @@ from stepwell.sources import texts_of
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
-_IMPORT = re.compile(r"(from [\w.]+ )?import [\w., ]+(#.*)?")
+_IMPORT = re.compile(r"(lazy )?(from [\w.]+ )?import [\w., ]+(#.*)?")
 
 
 def tree_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:

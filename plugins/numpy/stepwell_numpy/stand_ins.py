@@ -16,6 +16,7 @@ from stepwell.nesting import leaves_of, unflatten
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.constants import computed
+from stepwell_numpy.failures import MISUSE
 from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.scalars import constant_flag, constant_int, is_integer
 from stepwell_numpy.trace import refuse
@@ -91,7 +92,10 @@ def probe(
     styles = _STYLES[::-1] if is_unknown else _STYLES
     for is_writeable, style in itertools.product((False, True), styles):
         maker = _Maker(samples, style, is_writeable)
-        args, kwargs = call.mapped(maker.argument).values
+        try:
+            args, kwargs = call.mapped(maker.argument).values
+        except MISUSE:  # a sample does not suit what it would stand for
+            continue
         if (result := _outcome(function, args, kwargs)) is _FAILED:
             continue
         if is_writeable:
@@ -143,7 +147,7 @@ class _Maker:
     def _array(self, array: Array, sample: Any) -> Any:
         shape = [1 if n.constant == 1 and not self.is_uniform else 2 for n in array.extents]
         if self.is_lifelike:
-            shape = [_small(extent) for extent in array.extents]
+            shape = [max(_small(extent), 0) for extent in array.extents]
         if math.prod(shape) > _MOST_ELEMENTS:  # it has very many axes
             shape = [1 if at < len(shape) - 16 else min(n, 2) for at, n in enumerate(shape)]
         values = _plain_values(shape) if sample is None else np.asarray(sample)

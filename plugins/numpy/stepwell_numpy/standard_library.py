@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import copy
+import dataclasses
 import functools
 import heapq
 import itertools
@@ -18,10 +19,18 @@ import numpy as np
 
 from stepwell.convention import ABSENT
 from stepwell.nesting import is_nest, rebuilt
-from stepwell_numpy import creation, lists, objects, operators, prelude, prelude_itertools
+from stepwell_numpy import (
+    creation,
+    lists,
+    objects,
+    operators,
+    prelude,
+    prelude_heaps,
+    prelude_itertools,
+)
 from stepwell_numpy.constants import computed
 from stepwell_numpy.containers import fresh, give_up, owned
-from stepwell_numpy.control import either, is_unbound, over_options
+from stepwell_numpy.control import either, is_option, is_unbound, over_options
 from stepwell_numpy.expressions import Closure
 from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import (
@@ -39,7 +48,7 @@ from stepwell_numpy.library_calls import Row
 from stepwell_numpy.operands import as_array
 from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
 from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
-from stepwell_numpy.table import implements, traced
+from stepwell_numpy.table import implements, implements_if_present, traced
 from stepwell_numpy.templates import ScalarSlot
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
@@ -54,8 +63,8 @@ from stepwell_numpy.values import (
 )
 
 _COPY_HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__")
-_ITERTOOLS = """accumulate chain compress count cycle dropwhile islice pairwise repeat starmap
-    takewhile zip_longest"""
+_ITERTOOLS = """accumulate batched chain compress count cycle dropwhile islice pairwise repeat
+    starmap takewhile zip_longest"""
 _TRACED: Any = {
     filter: prelude.filter_each,
     functools.reduce: prelude.reduce,
@@ -63,18 +72,13 @@ _TRACED: Any = {
     itertools.chain.from_iterable: prelude_itertools.from_iterable,
     bisect.insort_left: prelude.insort_left,
     bisect.insort_right: prelude.insort_right,
-    heapq.heappushpop: prelude.heappushpop,
-    heapq.nlargest: prelude.nlargest,
-    heapq.nsmallest: prelude.nsmallest,
+    heapq.nlargest: prelude_heaps.nlargest,
+    heapq.nsmallest: prelude_heaps.nsmallest,
     np.rollaxis: prelude.rollaxis,
     np.trim_zeros: prelude.trim_zeros,
     np.unstack: prelude.unstack,
     bisect.bisect_left: prelude.bisect_left,
     bisect.bisect_right: prelude.bisect_right,
-    heapq.heappush: prelude.heappush,
-    heapq.heappop: prelude.heappop,
-    heapq.heapreplace: prelude.heapreplace,
-    heapq.heapify: prelude.heapify,
     **{each.plays: each for each in (Deque, Set, DefaultDict, Counter)},
     math.gcd: prelude.gcd,
     np.ndenumerate: prelude.ndenumerate,
@@ -85,6 +89,10 @@ _TRACED: Any = {
 }
 for _function, _helper in _TRACED.items():
     implements(_function)(traced(_helper))
+for _name in ("heapify", "heappop", "heappush", "heappushpop", "heapreplace"):
+    _on_heap = traced(getattr(prelude_heaps, _name))
+    implements(getattr(heapq, _name))(partial(_on_heap, prelude_heaps.is_less))
+    implements_if_present(heapq, f"{_name}_max", partial(_on_heap, prelude_heaps.is_greater))
 
 for _action in (*operators.BINARY, *operators.COMPARISONS):
     implements(_action)(partial(lambda action, a, b, /: operators.binary(action, a, b), _action))
@@ -94,6 +102,8 @@ for _clock in (time.time, time.perf_counter, time.monotonic, time.process_time):
     implements(_clock)(Row().of(_clock))
 implements(operator.index)(lambda a, /: number_of(as_index(a)))
 implements(operator.not_)(lambda a, /: number_of(~truth(operators.condition(a))))
+implements_if_present(operator, "is_none", lambda a, /: number_of(is_option(a, None)))
+implements_if_present(operator, "is_not_none", lambda a, /: number_of(~is_option(a, None)))
 implements(operator.attrgetter)(lambda attr, /: objects.bound(_attribute_of, attr))
 implements(operator.getitem)(operators.get_item)
 implements(operator.itemgetter)(lambda item, /: objects.bound(_item_of, item))
@@ -139,10 +149,12 @@ implements(setattr)(
 
 
 @implements(map)
-def _map(function: Any, /, *iterables: Any) -> Any:
+def _map(function: Any, /, *iterables: Any, strict: Any = False) -> Any:
     if len(iterables) == 1 and isinstance(iterables[0], Generator):
         return traced(prelude.map_each)(function, *iterables)
-    return mapped(lambda args: current().call(function, args, {}), zipped(*iterables))
+    return mapped(
+        lambda args: current().call(function, args, {}), zipped(*iterables, strict=strict)
+    )
 
 
 @implements(enumerate)
@@ -276,6 +288,19 @@ def _deep_copy(x: Any) -> Any:
         return memo[id(value)][1]
 
     return deep(x)
+
+
+def _replaced(obj: Any, /, **changes: Any) -> Any:
+    if dataclasses.is_dataclass(python_type(obj)):
+        own = getattr(python_type(obj), "__replace__", None)
+        if getattr(own, "__module__", None) == dataclasses.__name__:
+            return objects.replaced(obj, **changes)
+    name = "_replace" if is_nest(obj) and hasattr(obj, "_fields") else "__replace__"
+    ensure(hasattr(python_type(obj), name), TypeError, "replace() does not support this object")
+    return current().call(current().attribute(obj, name), (), changes)
+
+
+implements_if_present(copy, "replace", _replaced)
 
 
 def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:

@@ -28,6 +28,12 @@ def traced(helper: Any) -> Callable[..., Any]:
     return build
 
 
+def implements_if_present(module: Any, name: str, build: Callable[..., Any]) -> None:
+    """For a function that older releases lack."""
+    if hasattr(module, name):
+        implements(getattr(module, name))(build)
+
+
 def implements[F: Callable[..., Any]](*functions: Any, method: str = "") -> Callable[[F], F]:
     """Register what stands for these functions, and for the array method of this name."""
 

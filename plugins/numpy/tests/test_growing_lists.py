@@ -451,12 +451,14 @@ def test_lists_of_ever_more_lengths_are_refused():
         p, q = [], [1.5, 2]
         for x in a:
             for _ in (0, 1, 2):
-                while x > len(q):
+                while x > 2:
                     q = p
                     p[1] = x
                 p = q + q
             q.insert(0, x)
+        for _ in a:
+            p.pop()
         return p, q
 
     with pytest.raises(stepwell.CompileError, match="cannot be tracked"):
-        stepwell.jit(f)(np.arange(9.0))
+        stepwell.jit(f).ir(np.arange(9.0))

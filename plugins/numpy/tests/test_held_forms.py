@@ -32,6 +32,7 @@ def compare_with_numpy(body):
         "return sorted([(int(v), 0.5) for v in k[k > 9]])",
         "return np.isscalar(f'{x[0]}'), np.isscalar([x[0]])",
         "return math.asin(x[0], x[1])",
+        COUNTS + "return len(counts.keys())",
     ],
 )
 def test_it_does_what_numpy_does(body):
@@ -44,7 +45,6 @@ def test_it_does_what_numpy_does(body):
         ROWS + "return rows[1] == [1, 1]",
         ROWS + "return rows + [[1]]",
         COUNTS + "return 1 if counts.values() else 0",
-        COUNTS + "return len(counts.keys())",
         "return np.zeros(k[k > 1])",
         "return np.trim_zeros(np.diag(k))",
         "return np.random.default_rng(np.random.RandomState(1)).standard_normal(3)",
