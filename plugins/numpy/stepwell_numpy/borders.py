@@ -62,7 +62,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
         rolled = roll(flat(array), shift, 0)
         return rolled if array.ndim == 1 else reshaped(rolled, array.extents)
     axes = [axes_of(each, array.ndim)[0] for each in (axis if is_listed(axis) else [axis])]
-    given, numbers = attempt(np.broadcast_arrays, _cells(shift), np.array(axes, int))
+    given, numbers = attempt(lambda: np.broadcast_arrays(_cells(shift), np.array(axes, int)))
     ensure(given.ndim == 1, ValueError, "'shift' and 'axis' should be scalars or 1D sequences")
     if not all(map(is_integer, given)):
         refuse("a shift must be an integer", "convert it with int()")

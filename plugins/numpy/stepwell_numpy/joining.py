@@ -43,8 +43,8 @@ def _each_at_least(rank: int, *arys: Any) -> Any:
     return at_least(rank, arys[0]) if len(arys) == 1 else tuple(at_least(rank, a) for a in arys)
 
 
-for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), start=1):
-    implements(_function)(partial(_each_at_least, _rank))
+for _rank in (1, 2, 3):
+    implements(getattr(np, f"atleast_{_rank}d"))(partial(_each_at_least, _rank))
 
 
 def flat(given: Any) -> Array:

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from stepwell import Value, active
 from stepwell.builder import Scope
 from stepwell.nesting import is_nest
@@ -78,7 +76,7 @@ def _packed(item: Any, store: Pack, number: Callable[[Any], Any], when: Value) -
     if is_growing(item):
         if not isinstance(slot := item[0].item, ScalarSlot):
             return _packed_run(item, store, when)
-        dtype, length = np.dtype(slot.kind), item[0].length
+        length, dtype = item[0].length, memory.dtype_from(slot.kind)
         offset = store(item[0], dtype, [length], when)
         return PackedNumbers(slot.kind, (PackedArray(dtype, (offset, number_of(length))),))
     if isinstance(item, Choice):

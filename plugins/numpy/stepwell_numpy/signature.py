@@ -110,4 +110,4 @@ class Signature(NamedTuple):
 def _dense(array: NDArray, kind: ArrayKind) -> NDArray:
     if not kind.needs_copy:
         return array
-    return array.transpose(kind.order).copy().transpose(np.argsort(kind.order))
+    return array.transpose(kind.order).copy().transpose(np.argsort(kind.order).tolist())

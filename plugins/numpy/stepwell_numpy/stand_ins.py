@@ -153,7 +153,7 @@ class _Maker:
         values = _plain_values(shape) if sample is None else np.asarray(sample)
         order = memory.memory_order([array])
         stored = values if values.ndim and sample is not None else np.broadcast_to(values, shape)
-        made = stored.transpose(order).astype(array.dtype, order="C").transpose(np.argsort(order))
+        made = stored.transpose(order).astype(array.dtype, order="C").transpose(*np.argsort(order))
         made.flags.writeable = self.is_writeable
         return made
 

@@ -449,16 +449,22 @@ def test_the_operators_of_sets_take_only_sets(body):
 def test_lists_of_ever_more_lengths_are_refused():
     def f(a):
         p, q = [], [1.5, 2]
+        d = {"p": q}
+        while a[0] > 2:
+            d["p"].append(0.5)
+            p = [x * 2 for x in a if a[3] > 0]
         for x in a:
-            for _ in (0, 1, 2):
-                while x > 2:
+            for _ in (0, 2):
+                while a[1] > 2:
                     q = p
                     p[1] = x
-                p = q + q
-            q.insert(0, x)
+                for _ in range(2):
+                    p = q + q
+            while a[2] > x:
+                q.insert(0, x)
         for _ in a:
             p.pop()
-        return p, q
+        return p, q, d
 
     with pytest.raises(stepwell.CompileError, match="cannot be tracked"):
-        stepwell.jit(f).ir(np.arange(9.0))
+        stepwell.jit(f).ir(np.arange(5.0))
