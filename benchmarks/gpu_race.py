@@ -9,6 +9,7 @@ bound to `cupy`; the others enter as in race.py. Exits 1 if stepwell fails or di
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import sys
@@ -34,7 +35,7 @@ STREAMS = {
 
 
 def wait():
-    with (device := testing.device()).current():
+    with (device := testing.device()):
         device.synchronize(None)
 
 
@@ -69,7 +70,10 @@ def with_torch(function):
 
 
 def with_stepwell(function):
-    return stepwell.jit(function, backend=testing.BACKEND), testing.to_device
+    """It gets CuPy's arrays if there are any, so that its time includes their exchange."""
+    has_cupy = testing.BACKEND == "cuda" and importlib.util.find_spec("cupy")
+    upload = __import__("cupy").array if has_cupy else testing.to_device
+    return stepwell.jit(function, backend=testing.BACKEND), upload
 
 
 def contender(who, name, original, args):
@@ -117,7 +121,7 @@ def against_bandwidth(size):
     source, target = (dlpack.imported(array, device.stream).address for array in (x, y))
 
     def copy():
-        with device.current():
+        with device:
             device.copy(target, source, size, device.stream)
             device.synchronize(device.stream)
 

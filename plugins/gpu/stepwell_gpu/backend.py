@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,12 +14,13 @@ from stepwell import Axiom, Backend, CachingBackend, Module, Target
 from stepwell.backend import Entry, Linker, Remember
 from stepwell.convention import Convention
 from stepwell.errors import DisabledPluginError
-from stepwell.nesting import leaves_of
+from stepwell.nesting import is_nest, leaves_of
 from stepwell_gpu import axioms as gpu
 from stepwell_gpu import threads
 from stepwell_gpu.device import Device
 from stepwell_gpu.dlpack import ordinal_of
-from stepwell_gpu.runtime import CALLBACKS, Kernels, calling
+from stepwell_gpu.driver import open_device
+from stepwell_gpu.runtime import CALLBACKS, Call, Kernels
 from stepwell_gpu.splitting import device_half, halves
 from stepwell_gpu.stand_ins import call_on_stand_ins
 from stepwell_gpu.twins import Twins
@@ -38,6 +40,24 @@ _TWINS: ContextVar[Twins | None] = ContextVar("stepwell device arrays", default=
 
 def _serving(convention: Convention) -> Convention:
     return replace(convention, callbacks={**convention.callbacks, **CALLBACKS})
+
+
+def _leaves(args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    try:
+        return leaves_of((args, kwargs)) if kwargs or any(map(is_nest, args)) else args
+    except RecursionError:  # the frontend says what is wrong
+        return ()
+
+
+def _device_arrays(leaves: Sequence[Any]) -> tuple[list[Any], int | None]:
+    """Each of them once, and the number of their GPU."""
+    arrays, first = {}, None
+    for leaf in leaves:
+        if (ordinal := ordinal_of(leaf)) is not None:
+            if first not in (None, ordinal):
+                raise ValueError(f"the arrays are on different GPUs: {first} and {ordinal}")
+            arrays[id(leaf)], first = leaf, ordinal
+    return [*arrays.values()], first
 
 
 class _DeviceBackend(Backend):
@@ -68,26 +88,20 @@ class _DeviceBackend(Backend):
 
     def adapt(self, call: Entry) -> Entry:
         def with_device_arrays(*args: Any, **kwargs: Any) -> Any:
-            try:
-                leaves = leaves_of((args, kwargs))
-            except RecursionError:  # the frontend says what is wrong
-                leaves = []
-            ordinals = {id(leaf): ordinal_of(leaf) for leaf in leaves}
-            arrays = {id(leaf): leaf for leaf in leaves if ordinals[id(leaf)] is not None}
-            first, *others = {ordinals[key] for key in arrays} or {None}
-            if others:
-                raise ValueError(f"the arrays are on different GPUs: {first} and {others[0]}")
-            twins = Twins(partial(self.device, first), keeps_results=bool(arrays))
+            leaves = _leaves(args, kwargs)
+            arrays, ordinal = _device_arrays(leaves)
+            twins = Twins(self.device, ordinal)
             twins.note_gaps(leaves)
             token = _TWINS.set(twins)
             try:
                 if not arrays:
                     return call(*args, **kwargs)
-                result = call_on_stand_ins(call, (args, kwargs), [*arrays.values()], twins)
+                result = call_on_stand_ins(call, args, kwargs, arrays, twins)
                 twins.fill_survivors()
                 return result
             finally:
                 _TWINS.reset(token)
+                twins.wait()  # last, so that the results were wrapped while the kernels ran
 
         return with_device_arrays
 
@@ -95,11 +109,12 @@ class _DeviceBackend(Backend):
         native = host(lambda *args, **kwargs: _MISFIT)
 
         def entry(*args: Any, **kwargs: Any) -> Any:
-            twins = _TWINS.get() or Twins(self.device)
+            if (twins := _TWINS.get()) is None:
+                return self.adapt(entry)(*args, **kwargs)
             twins.note_gaps(args)  # of captured arrays too
-            with calling(kernels, twins):
+            with twins.device, Call(kernels, twins):
                 result = native(*args, **kwargs)
-            twins.claim(leaves_of(result))
+            twins.claim(result)
             return fallback(*args, **kwargs) if result is _MISFIT else result
 
         return entry
@@ -107,8 +122,6 @@ class _DeviceBackend(Backend):
 
 class CudaBackend(_DeviceBackend, CachingBackend):
     def device(self, ordinal: int | None = None) -> Device:
-        from stepwell_gpu.driver import open_device
-
         return open_device(ordinal)
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,8 +30,13 @@ class Device(Protocol):
     stream: int
     """The stream of all work that names no other."""
 
-    def current(self) -> AbstractContextManager[object]:
-        """The other methods may be called only inside this."""
+    launcher: int
+    """The address of `cuLaunchKernel`, which takes `int` of a kernel. Zero if there is none."""
+
+    def __enter__(self) -> object:
+        """The other methods may be called only inside a `with` block of the device."""
+
+    def __exit__(self, *_: object) -> None: ...
 
     def allocate(self, size: int, stream: int) -> int:
         """An address that is a multiple of 256. Failure is a MemoryError."""

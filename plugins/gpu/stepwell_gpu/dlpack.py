@@ -1,26 +1,36 @@
 """Device arrays of other libraries, in and out through DLPack.
 
-NumPy reads and writes the capsules, and keeps what they own alive. It takes only host memory, so
-this changes a capsule's device on the way. The ndarrays here hold device addresses: they describe
+NumPy writes the capsules of results, and keeps what they own alive. It takes only host memory, so
+this changes a capsule's device on the way. Its ndarrays here hold device addresses: they describe
 elements, and must never be read or shown.
 """
 
 from __future__ import annotations
 
 import ctypes
+import math
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwell.callbacks import Loan
-
-CPU, CUDA, CUDA_MANAGED = 1, 2, 13
+CUDA, CUDA_MANAGED = 2, 13
 """Values of `DLDeviceType`."""
 
-_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
-"""Where the device lies: after the tensor's `data`, and if versioned, after a header too."""
+_VERSIONED = b"dltensor_versioned"
+_HEADER = struct.Struct("II16xQ")  # version and flags, before the tensor of a versioned capsule
+_TENSOR = struct.Struct(
+    "QiiiIQQQ"
+)  # data, device (two fields), rank, dtype, shape, strides, offset
+_DEVICE, _DEVICE_OFFSET = struct.Struct("ii"), 8
+_READ_ONLY, _COPIED = 1, 2
+_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+_DTYPES = {
+    _CODES[dtype.kind] | dtype.itemsize * 8 << 8 | 1 << 16: dtype  # the code, the bits and one lane
+    for dtype in (np.dtype(np.dtype(letter).name) for letter in "?bBhHiIqQefdFD")
+}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -30,10 +40,11 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def device_in(capsule: Any) -> Any:
-    """The type and the number of the capsule's device, which can be assigned to."""
-    name = _name_of(capsule)
-    return (ctypes.c_int32 * 2).from_address(_pointer_of(capsule, name) + _DEVICE_OFFSETS[name])
+class _Addresses(ctypes.c_char * sys.maxsize):  # type: ignore[misc]
+    """A buffer over all addresses. Each instance can keep an `owner` alive."""
+
+
+_MEMORY = _Addresses.from_address(0)
 
 
 def ordinal_of(value: Any) -> int | None:
@@ -60,42 +71,51 @@ class Layout(NamedTuple):
             address, array.dtype, array.shape, array.strides, array.flags.writeable, owner
         )
 
-    def described(self) -> np.ndarray[Any, Any]:
-        loan = Loan(self.address, self.dtype, self.shape, self.owner, not self.writeable)
-        loan.__array_interface__["strides"] = self.strides
-        return np.asarray(loan)
-
-
-class _Capsule:
-    """Hands one capsule to NumPy, and then keeps NumPy's array, which owns its tensor, unseen."""
-
-    def __init__(self, capsule: Any) -> None:
-        self.capsule = capsule
-
-    def __dlpack__(self, **wishes: Any) -> Any:
-        return self.capsule
-
-    def layout(self) -> Layout:
-        device = device_in(self.capsule)
-        real, device[:] = device[:], (CPU, 0)
-        try:
-            self.array = np.from_dlpack(self)
-        finally:
-            device[:] = real
-        return Layout.like(self.array, self.array.ctypes.data, self)
+    def over(self, memory: Any, offset: int) -> np.ndarray[Any, Any]:
+        """An array of this arrangement in a buffer."""
+        array: Any = np.ndarray(self.shape, self.dtype, memory, offset, self.strides)
+        if not self.writeable:
+            array.setflags(False)
+        return array  # type: ignore[no-any-return]
 
 
 def imported(array: Any, stream: int) -> Layout:
-    """The producer makes the stream wait for the work that it has queued on the array."""
+    """The producer makes the stream wait for the work that it has queued on the array.
+
+    The capsule stays unclaimed, so that it lets go of the array when it is dropped.
+    """
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # before DLPack 1.0, whose arrays NumPy takes for read-only
+    except TypeError:  # before DLPack 1.0, which cannot say that an array is writeable
         capsule = array.__dlpack__(stream=stream)
-    return _Capsule(capsule).layout()
+    name = _name_of(capsule)
+    at, writeable = _pointer_of(capsule, name), False
+    if name == _VERSIONED:
+        major, _, flags = _HEADER.unpack_from(_MEMORY, at)
+        if major != 1:
+            raise BufferError(f"a device array has version {major} of DLPack, not 1")
+        at, writeable = at + _HEADER.size, not flags & (_READ_ONLY | _COPIED)
+    data, _, _, rank, code, extents, steps, offset = _TENSOR.unpack_from(_MEMORY, at)
+    if (dtype := _DTYPES.get(code)) is None:
+        raise BufferError(
+            f"NumPy has no dtype for a device array of {getattr(array, 'dtype', '?')}"
+        )
+    words, size = f"{rank}q", dtype.itemsize
+    shape = struct.unpack_from(words, _MEMORY, extents)
+    if steps:
+        strides = [step * size for step in struct.unpack_from(words, _MEMORY, steps)]
+    else:
+        strides = [size * math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    return Layout(data + offset, dtype, shape, tuple(strides), writeable, capsule)
 
 
 class DeviceArray:
-    """A result in device memory, already complete, which any library's `from_dlpack` takes."""
+    """A result in device memory, which any library's `from_dlpack` takes.
+
+    It is complete by the time that the call which made it returns.
+    """
+
+    __slots__ = ("_device", "_layout", "dtype", "shape")
 
     def __init__(self, layout: Layout, ordinal: int) -> None:
         self._layout, self._device = layout, (CUDA, ordinal)
@@ -115,19 +135,28 @@ class DeviceArray:
         if copy or (dl_device is not None and tuple(dl_device) != self._device):
             raise BufferError("this array can be shared where it is, but not copied")
         layout = self._layout if max_version else self._layout._replace(writeable=True)
-        capsule = layout.described().__dlpack__(max_version=max_version)
-        device_in(capsule)[:] = self._device
+        memory = _Addresses.from_address(1)  # NumPy takes a null pointer for no buffer
+        memory.owner = layout.owner
+        capsule = layout.over(memory, layout.address - 1).__dlpack__(max_version=max_version)
+        name = _name_of(capsule)
+        tensor = _pointer_of(capsule, name) + _HEADER.size * (name == _VERSIONED)
+        _DEVICE.pack_into(_MEMORY, tensor + _DEVICE_OFFSET, *self._device)
         return capsule
 
     def __repr__(self) -> str:
         return f"<{self.dtype} array of shape {self.shape} on GPU {self._device[1]}>"
 
 
+_makers: dict[type, Callable[[DeviceArray], Any]] = {}
+
+
 def maker_like(array: Any) -> Callable[[DeviceArray], Any]:
     """The `from_dlpack` of an array's library. Without one, results stay `DeviceArray`s."""
-    if hasattr(array, "__array_namespace__"):
-        homes = [array.__array_namespace__()]
-    else:
-        homes = [sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(array).__mro__]
-    makers = (getattr(home, "from_dlpack", None) for home in homes)
-    return next(filter(None, makers), lambda result: result)
+    if (kind := type(array)) not in _makers:
+        if hasattr(array, "__array_namespace__"):
+            homes = [array.__array_namespace__()]
+        else:
+            homes = [sys.modules.get(base.__module__.partition(".")[0]) for base in kind.__mro__]
+        found = (getattr(home, "from_dlpack", None) for home in homes)
+        _makers[kind] = next(filter(None, found), lambda result: result)
+    return _makers[kind]

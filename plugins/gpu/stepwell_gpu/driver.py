@@ -6,13 +6,13 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepwell_gpu.device import DeviceError
 
 OLDEST_CAPABILITY = (7, 5)
+_API_VERSION = 12000  # of the signature by which host code calls the driver
 _KEPT_BYTES = 1 << 30  # of freed memory, so that the next call need not ask the system again
 _WITHOUT_A_GPU = (
     'backend="cuda-sim" runs the same kernels on the CPU, and `f.code(...)` gives the PTX'
@@ -40,9 +40,9 @@ def _driver() -> tuple[Any, int]:
 
 def _checked(driver: Any, name: str, *args: Any) -> Any:
     """Each function of the bindings returns a tuple: its status, then its result if it has one."""
-    status, *results = getattr(driver, name)(*args)
-    if status == driver.CUresult.CUDA_SUCCESS:
-        return results[0] if results else None
+    answer = getattr(driver, name)(*args)
+    if not (status := answer[0]):
+        return answer[1] if len(answer) > 1 else None
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("out of device memory")
     _, meaning = driver.cuGetErrorString(status)
@@ -58,10 +58,10 @@ def open_device(ordinal: int | None) -> CudaDevice:
     if ordinal is None:
         has_context = int(_checked(driver, "cuCtxGetCurrent"))
         ordinal = int(_checked(driver, "cuCtxGetDevice")) if has_context else 0
-    with _opening:
-        if ordinal not in _devices:
-            _devices[ordinal] = CudaDevice(driver, ordinal)
-        return _devices[ordinal]
+    if ordinal not in _devices:
+        with _opening:
+            _devices[ordinal] = _devices.get(ordinal) or CudaDevice(driver, ordinal)
+    return _devices[ordinal]
 
 
 class _Module:
@@ -72,9 +72,14 @@ class _Kernel(NamedTuple):
     function: Any
     module: _Module
 
+    def __int__(self) -> int:
+        return int(self.function)
+
 
 class CudaDevice:
     """It uses the primary context, which PyTorch, CuPy and JAX also use, and a pool of its own."""
+
+    stream = 1  # CU_STREAM_LEGACY, which PyTorch and CuPy use by default and so need not wait for
 
     def __init__(self, driver: Any, ordinal: int) -> None:
         self.driver, self.ordinal, self.process = driver, ordinal, os.getpid()
@@ -82,8 +87,8 @@ class CudaDevice:
         device = self.call("cuDeviceGet", ordinal)
         self._require_features(device)
         self.context = self.call("cuDevicePrimaryCtxRetain", device)
-        with self.current():
-            self.stream = self.create_stream()
+        self.launcher = int(self.call("cuGetProcAddress", b"cuLaunchKernel", _API_VERSION, 0))
+        with self:
             self.pool = self._create_pool()
 
     def _require_features(self, device: Any) -> None:
@@ -116,13 +121,11 @@ class CudaDevice:
         self.call("cuMemPoolSetAttribute", pool, threshold, driver.cuuint64_t(_KEPT_BYTES))
         return pool
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         self.call("cuCtxPushCurrent", self.context)
-        try:
-            yield
-        finally:
-            self.call("cuCtxPopCurrent")
+
+    def __exit__(self, *_: object) -> None:
+        self.call("cuCtxPopCurrent")
 
     def allocate(self, size: int, stream: int) -> int:
         return int(self.call("cuMemAllocFromPoolAsync", size, self.pool, stream))
@@ -160,7 +163,7 @@ class CudaDevice:
 
     def _unload(self, handle: Any) -> None:
         if self.process == os.getpid():
-            with suppress(DeviceError), self.current():  # a failed context has lost it already
+            with suppress(DeviceError), self:  # a failed context has lost it already
                 self.call("cuModuleUnload", handle)
 
     def launch(self, kernel: _Kernel, groups: int, items: int, table: int, stream: int) -> None:

@@ -19,6 +19,7 @@ from stepwell_gpu.patterns import best_for
 from stepwell_gpu.placement import NAMING, Placement, is_plain_alloc, roots
 from stepwell_gpu.results import downloaded, element_from_device, in_one_point
 from stepwell_gpu.rows import RowSharer
+from stepwell_gpu.sinking import sink_reads
 from stepwell_mem.axioms import HOST
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.merge_kernels import KernelMerger
@@ -173,5 +174,5 @@ def run(function: Function, context: Context) -> Function:
     values = [*function.body.params, *(v for op in function.body.walk() for v in op.results)]
     if gpu.launch in function.body.axioms or any(v.type.space != HOST for v in roots(values)):
         return function
-    placement = Placement(RowSharer().apply(KernelMerger().apply(function)))
+    placement = Placement(sink_reads(RowSharer().apply(KernelMerger().apply(function))))
     return _Offloader(placement).function(placement.function, on_host=_notes(placement))

@@ -64,7 +64,7 @@ def _obstacle(op: Op) -> Op | None:
     return None
 
 
-def _written(op: Op) -> list[Value]:
+def written_in(op: Op) -> list[Value]:
     """The buffers that the op or one inside it may write, under the names that it uses."""
     names: list[Value] = []
     for each in op.walk():
@@ -75,7 +75,7 @@ def _written(op: Op) -> list[Value]:
     return roots(names)
 
 
-def _is_array_work(op: Op) -> bool:
+def is_array_work(op: Op) -> bool:
     if op.axiom is reduce:
         return grids.steps_of(op) > 1
     return op.axiom is buffer.copy or (op.axiom is map_ and bool(op.operands))
@@ -125,7 +125,7 @@ class Placement:
 
     def written_by(self, op: Op) -> set[Value]:
         """Every name of the memory that the op may write, back to where that was made."""
-        return reachable(_written(op), self.sources)
+        return reachable(written_in(op), self.sources)
 
     def writes_arguments(self, op: Op) -> bool:
         return not self.written_by(op).isdisjoint(self.function.body.params)
@@ -142,7 +142,7 @@ class Placement:
         for op in region.ops:
             if op.axiom in NAMING or op.axiom is buffer.constant or is_plain_alloc(op):
                 continue
-            if (_is_array_work(op) and not _obstacle(op)) or self.is_idiom(op):
+            if (is_array_work(op) and not _obstacle(op)) or self.is_idiom(op):
                 self.kernels.append(op)
             elif op.axiom is if_ or (op.axiom in CARRIES and self._repays(op, in_loop)):
                 self.opened.add(op)
@@ -156,7 +156,7 @@ class Placement:
         pending, kernels, has_elements = list(loop.regions[0].ops), [], False
         while pending:
             op = pending.pop()
-            if _is_array_work(op) or self.is_idiom(op):
+            if is_array_work(op) or self.is_idiom(op):
                 kernels.append(op)
             else:
                 has_elements |= op.axiom in _ELEMENTS
@@ -209,7 +209,7 @@ class Placement:
         pins = [] if allocates(op) else roots(op.results)
         if op.effects & Effect.FAIL:  # the caller must see what it wrote before it failed
             pins += self.written_by(op).intersection(self.function.body.params)
-        if not self.function.attrs.get("distinct") and _written(op):
+        if not self.function.attrs.get("distinct") and written_in(op):
             families = [self.families[memory] for memory in used]
             pins += [family for family in families if families.count(family) > 1]
         return {self.families[memory] for memory in pins}

@@ -5,9 +5,10 @@ Whatever the call still holds when it ends is released then, so an error need no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import array
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,30 +25,47 @@ class Kernels:
     def __init__(self, code: Any, listed: Sequence[Sequence[Any]]) -> None:
         self.code, self.listed = code, listed
         self._loaded: dict[Device, list[Any]] = {}
+        self._launchers: dict[Device, array.array[int]] = {}
 
     def on(self, device: Device) -> list[Any]:
-        if device not in self._loaded:
-            self._loaded[device] = device.load(self.code, [name for name, _ in self.listed])
+        if device not in self._loaded:  # threads may race here, and the first one's must stay
+            self._loaded.setdefault(device, device.load(self.code, [n for n, _ in self.listed]))
         return self._loaded[device]
+
+    def launcher(self, device: Device) -> int:
+        """What host code needs to launch by itself: see `host_calls.launch`."""
+        if device not in self._launchers:
+            words = [device.launcher, device.stream, *map(int, self.on(device))]
+            self._launchers.setdefault(device, array.array("Q", words))
+        return self._launchers[device].buffer_info()[0]
 
 
 class Call:
     """Each public method serves the op of its name. Stream 0 stands for the call's own."""
 
-    def __init__(self, kernels: Kernels, twins: Twins, ending: ExitStack) -> None:
-        self.device, self.kernels, self.twins, self.ending = twins.device, kernels, twins, ending
+    def __init__(self, kernels: Kernels, twins: Twins) -> None:
+        self.device, self.kernels, self.twins = twins.device, kernels, twins
         self.held: set[int] = set()
         self.given_away: set[int] = set()
         self.streams: list[int] = []
-        ending.callback(self._release)
+        self.write_backs: list[Callable[[], None]] = []
 
-    def _release(self) -> None:
+    def __enter__(self) -> None:
+        self.twins.is_busy, self._token = True, _CALL.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _CALL.reset(self._token)
         device = self.device
-        self._settle()
-        while self.held:
-            device.free(self.held.pop(), device.stream)
-        for stream in self.streams:
-            device.destroy_stream(stream)
+        try:
+            if self.streams:
+                self._settle()
+            while self.write_backs:
+                self.write_backs.pop()()
+        finally:
+            while self.held:
+                device.free(self.held.pop(), device.stream)
+            for stream in self.streams:
+                device.destroy_stream(stream)
 
     def _settle(self) -> None:
         for stream in (*self.streams, self.device.stream):
@@ -111,12 +129,11 @@ class Call:
         address = self.alloc_copy(source, size, 0)
         if written and size:
             before = host_bytes(source, size).copy() if self.twins.has_gaps else None
-            self.ending.callback(self._write_back, source, address, size, before)
+            self.write_backs.append(partial(self._write_back, source, address, size, before))
         return address
 
     def _write_back(self, target: int, source: int, size: int, before: Any) -> None:
         """Another thread may own what lies between a view's elements, so that must stay."""
-        self._settle()
         if before is None:
             self.copy_to_host(target, source, size, 0)
             return
@@ -129,11 +146,15 @@ class Call:
         if size and (address := self.twins.device_address(argument)):
             self.copy_to_host(argument, address, size, 0)
             before = host_bytes(argument, size).copy()
-            self.ending.callback(self._upload_if_changed, address, argument, before)
+            self.write_backs.append(partial(self._upload_if_changed, address, argument, before))
 
     def _upload_if_changed(self, target: int, source: int, before: Any) -> None:
         if not np.array_equal(before, host_bytes(source, len(before))):
             self.copy_to_device(target, source, len(before), 0)
+
+    def launcher(self) -> int:
+        """Zero if each launch must come through `start`."""
+        return self.device.launcher and self.kernels.launcher(self.device)
 
     def start(self, number: int, groups: int, table: int, stream: int) -> None:
         device = self.device
@@ -144,21 +165,11 @@ class Call:
             device.launch(kernel, groups, items, table, stream or device.stream)
 
 
-@contextmanager
-def calling(kernels: Kernels, twins: Twins) -> Iterator[None]:
-    with twins.device.current(), ExitStack() as ending:
-        ending.callback(_CALL.reset, _CALL.set(Call(kernels, twins, ending)))
-        yield
-
-
-def _callback(method: Callable[..., int | None]) -> Callable[..., Sequence[Any]]:
-    def serve(*words: Any) -> Sequence[Any]:
-        result = method(_CALL.get(), *map(int, words))
-        return () if result is None else (np.int64(result),)
-
-    return serve
+def _callback(method: Callable[..., int | None]) -> Any:
+    return lambda *words: method(_CALL.get(), *words) or 0
 
 
 CALLBACKS = {
     f"gpu.{name}": _callback(method) for name, method in vars(Call).items() if name[0] != "_"
 }
+"""They take and give Python's integers, as `host_calls.serve` calls them."""

@@ -14,14 +14,12 @@ from stepwell.structure import CALLS
 from stepwell_arith.axioms import constant
 from stepwell_arith.types import I64, size_of
 from stepwell_gpu import axioms as gpu
+from stepwell_gpu import host_calls
 from stepwell_gpu.axioms import STREAM
+from stepwell_gpu.host_calls import as_word, launch, serve
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.record import WORD
-from stepwell_llvm.words import Word, word
-from stepwell_mem.axioms import PointerType
-from stepwell_mem.callbacks import callback
-
-_A_WORD = ("int64", None)
+from stepwell_llvm.words import Word
 
 
 class Halves(NamedTuple):
@@ -49,13 +47,6 @@ def _reached(module: Module, names: Iterable[str]) -> list[Function]:
     return [functions[name] for name in found]
 
 
-def _serve(name: str, *args: Word, gives: int = 0) -> Sequence[Value]:
-    is_pointer = [isinstance(arg, Value) and isinstance(arg.type, PointerType) for arg in args]
-    words = [gpu.address(word(a)) if p else word(a) for a, p in zip(args, is_pointer, strict=True)]
-    takes = (_A_WORD,) * len(args)
-    return callback.emit(*words, callback=f"gpu.{name}", takes=takes, gives=(_A_WORD,) * gives)
-
-
 def _operands(new: Rewriter, op: Op) -> tuple[Sequence[Value], Word]:
     """The operands but for the stream, and the stream."""
     streams = [new[value] for value in op.operands if value.type is STREAM]
@@ -68,13 +59,14 @@ def _bytes(pointer: Value, count: Value) -> Value:
 
 @rule(gpu.stream)
 def serve_stream(new: Rewriter, op: Op) -> Replacement:
-    return _serve("stream", gives=1)
+    return serve("stream")
 
 
 @rule(gpu.synchronize, gpu.free)
 def serve_plainly(new: Rewriter, op: Op) -> Replacement:
     operands, stream = _operands(new, op)
-    return _serve(op.axiom.name.removeprefix("gpu."), *operands, stream)
+    serve(op.axiom.name.removeprefix("gpu."), *operands, stream)
+    return ()
 
 
 @rule(gpu.alloc, gpu.alloc_copy, gpu.mirror)
@@ -82,8 +74,7 @@ def serve_allocation(new: Rewriter, op: Op) -> Replacement:
     ((*source, count), last), type = _operands(new, op), op.result.type
     size = [*source, _bytes(op.result, count)] if source else [count, size_of(type.element)]
     last = int(op.attrs.get("written", False)) if op.axiom is gpu.mirror else last
-    (address,) = _serve(op.axiom.name.removeprefix("gpu."), *size, last, gives=1)
-    return gpu.pointer(address, type=type)
+    return gpu.pointer(serve(op.axiom.name.removeprefix("gpu."), *size, last), type=type)
 
 
 @rule(gpu.copy_to_device, gpu.copy_to_host)
@@ -91,26 +82,30 @@ def serve_copy(new: Rewriter, op: Op) -> Replacement:
     (target, source, count), stream = _operands(new, op)
     name = "copy_result" if op.attrs.get("result") else op.axiom.name.removeprefix("gpu.")
     name = "copy_on_device" if target.type is source.type else name
-    return _serve(name, target, source, _bytes(source, count), stream)
+    serve(name, target, source, _bytes(source, count), stream)
+    return ()
 
 
-def _serve_start(numbers: dict[str, int], new: Rewriter, op: Op) -> Replacement:
+def _serve_start(numbers: dict[str, int], new: _ForHost, op: Op) -> Replacement:
     """The table lists where each argument lies, as `cuLaunchKernel` wants. They follow it."""
     (groups, *args), stream = _operands(new, op)
     table = machine.scratch(words=2 * len(args))
     for at, arg in enumerate(args):
         place = table + (len(args) + at) * WORD
         machine.poke.emit(table + at * WORD, place)
-        machine.poke.emit(place, gpu.address(arg) if isinstance(arg.type, PointerType) else arg)
-    return _serve("start", numbers[op.attrs["callee"]], groups, table, stream)
+        machine.poke.emit(place, as_word(arg))
+    launch(new.launcher, numbers[op.attrs["callee"]], groups, op.attrs["items"], table, stream)
+    return ()
 
 
 class _ForHost(_WithoutTokens):
-    def __init__(self, rules: Iterable[Rule], main: Function) -> None:
+    def __init__(self, rules: Iterable[Rule], function: Function, main: Function) -> None:
         super().__init__(rules)
-        self.main = main
+        self.main, self.top = main, function.body
 
     def inline(self, region: Region, *args: Value) -> Sequence[Value]:
+        if region is self.top and gpu.start in region.axioms:
+            self.launcher = serve("launcher")
         if region is self.main.body:
             self.bind(region.params, args)
             self._announce_arguments()
@@ -127,7 +122,7 @@ class _ForHost(_WithoutTokens):
                 count, rest = constant(1, I64), iter(self.all(extents))
                 for extent in shape:
                     count *= next(rest) if extent is None else extent
-                _serve("use_on_host", self[pointer], _bytes(pointer, count))
+                serve("use_on_host", self[pointer], _bytes(pointer, count))
 
 
 def device_half(module: Module) -> tuple[Module, list[tuple[str, int]]]:
@@ -143,7 +138,7 @@ def halves(module: Module) -> Halves:
     start = Rule((gpu.start,), lambda new, op: _serve_start(numbers, new, op))
     rules = [serve_stream, serve_plainly, serve_allocation, serve_copy, start]
     host = [
-        _ForHost(rules, module.main).function(function)
+        _ForHost(rules, function, module.main).function(function)
         for function in _reached(module, [module.main.name])
     ]
-    return Halves(Module(tuple(host)), device, kernels)
+    return Halves(Module((*host, *host_calls.functions())), device, kernels)

@@ -6,6 +6,7 @@ nothing touches unless host code needs the elements. Stand-ins overlap as their 
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from stepwell.nesting import is_nest, keys_of, rebuilt
 from stepwell_gpu import dlpack
 from stepwell_gpu.dlpack import DeviceArray, Layout
-from stepwell_gpu.twins import Twins
+from stepwell_gpu.twins import Array, Twins
 
 _ALIGNMENT = 64
 
@@ -32,6 +33,10 @@ def _mapped(value: Any, change: Callable[[Any], Any], done: dict[int, tuple[Any,
     return done[id(value)][1]
 
 
+def _same(leaf: Any) -> Any:
+    return leaf
+
+
 def _are_same(ours: list[Any], theirs: list[Any]) -> bool:
     return list(map(id, ours)) == list(map(id, theirs))
 
@@ -41,48 +46,60 @@ def _contents(container: Any) -> list[Any]:
 
 
 def _bounds(layout: Layout) -> tuple[int, int]:
-    reaches = [(n - 1) * stride for n, stride in zip(layout.shape, layout.strides, strict=True)]
-    if 0 in layout.shape:
-        return layout.address, layout.address
-    low = layout.address + sum(min(reach, 0) for reach in reaches)
-    return low, low + sum(map(abs, reaches)) + layout.dtype.itemsize
-
-
-def stand_ins(arrays: list[Any], twins: Twins) -> list[np.ndarray[Any, Any]]:
-    layouts = [dlpack.imported(array, twins.device.stream) for array in arrays]
-    bounds, made = list(map(_bounds, layouts)), {}
-    spans: list[list[int]] = []
-    for low, high in sorted(bounds):
-        if spans and low <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], high)
+    low = high = layout.address
+    for axis, stride in enumerate(layout.strides):
+        if not (extent := layout.shape[axis]):
+            return layout.address, layout.address
+        if stride < 0:
+            low += (extent - 1) * stride
         else:
-            spans.append([low, high])
-    for low, high in spans:
-        room = np.empty(high - low + _ALIGNMENT, np.uint8)
-        start = room.ctypes.data + (low - room.ctypes.data) % _ALIGNMENT
-        inside = {at: x for at, x in enumerate(layouts) if low <= bounds[at][0] <= high}
-        twins.add(room, start, low, high - low, [*inside.values()])
-        for at, layout in inside.items():
-            made[at] = layout._replace(address=layout.address - low + start, owner=room).described()
-    if not all(array.flags.aligned for array in made.values()):
-        raise BufferError("a device array must start at a multiple of its element size")
-    return [made[at] for at in range(len(arrays))]
+            high += (extent - 1) * stride
+    return low, high + layout.dtype.itemsize
 
 
-def call_on_stand_ins(call: Callable[..., Any], given: Any, arrays: list[Any], twins: Twins) -> Any:
+def stand_ins(arrays: list[Any], twins: Twins) -> list[Array]:
+    stream = twins.device.stream
+    layouts = [dlpack.imported(array, stream) for array in arrays]
+    spans: list[list[Any]] = []
+    total = 0
+    for low, high, at in sorted([(*_bounds(each), at) for at, each in enumerate(layouts)]):
+        if not spans or low > spans[-1][1]:
+            spans.append([low, low, []])
+            total += 2 * _ALIGNMENT
+        if high > (span := spans[-1])[1]:
+            total, span[1] = total + high - span[1], high
+        span[2].append(at)
+    # Pages that are only mapped cost nothing, and views of arrays in them refer to those arrays.
+    room, end = mmap.mmap(-1, total, access=mmap.ACCESS_COPY), 0
+    made: list[Any] = [None] * len(arrays)
+    for low, high, inside in spans:
+        start = end + (low - end) % _ALIGNMENT
+        end, hosts = start + high - low + 1, []
+        for at in inside:
+            made[at] = host = layouts[at].over(room, layouts[at].address - low + start)
+            if not host.flags.aligned:
+                raise BufferError("a device array must start at a multiple of its element size")
+            hosts.append(host)
+        twins.add(hosts, layouts[inside[0]].address, low, high - low, [layouts[n] for n in inside])
+    return made
+
+
+def call_on_stand_ins(
+    call: Callable[..., Any], args: Any, kwargs: Any, arrays: list[Any], twins: Twins
+) -> Any:
     """Arrays come back on the device, as the first one's kind, also in lists and dicts it changed.
 
-    `given` is the positional arguments and the keywords, and `arrays` the device arrays in those.
+    `arrays` are the device arrays in the arguments.
     """
-    make, pairs = dlpack.maker_like(arrays[0]), zip(arrays, stand_ins(arrays, twins), strict=True)
-    inwards = {id(array): (array, stand_in) for array, stand_in in pairs}
-    args, kwargs = _mapped(given, lambda leaf: leaf, inwards)
-    outwards = {id(inner): (inner, outer) for outer, inner in inwards.values()}
-    copies = [
-        (outer, inner, _contents(inner))
-        for outer, inner in inwards.values()
-        if type(outer) in (list, dict) and inner is not outer
-    ]
+    make, made = dlpack.maker_like(arrays[0]), stand_ins(arrays, twins)
+    inwards = {id(array): (array, made[at]) for at, array in enumerate(arrays)}
+    args = [_mapped(arg, _same, inwards) for arg in args]
+    kwargs = {name: _mapped(arg, _same, inwards) for name, arg in kwargs.items()}
+    outwards, copies = {}, []
+    for outer, inner in inwards.values():
+        outwards[id(inner)] = inner, outer
+        if inner is not outer and type(outer) in (list, dict):
+            copies.append((outer, inner, _contents(inner)))
 
     def on_device(leaf: Any) -> Any:
         is_array = isinstance(leaf, np.ndarray)

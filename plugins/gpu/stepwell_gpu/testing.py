@@ -85,6 +85,7 @@ def watching() -> Iterator[Work]:
         return call
 
     with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(watched, "launcher", 0))  # so that Python launches
         for name, note in notes.items():
             patches.enter_context(
                 mock.patch.object(watched, name, noted(getattr(watched, name), note))

@@ -2,120 +2,162 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from stepwell.nesting import leaves_of
 from stepwell_gpu.device import Device, DeviceError
 from stepwell_gpu.dlpack import Layout
+from stepwell_llvm.objects import DATA
+from stepwell_llvm.words import word_at
 
-type Array = np.ndarray[Any, Any]
+Array = np.ndarray[Any, Any]
+
+_BLOCK_ALIGNMENT = 256
 
 
 class _Block:
     """Device memory that a result owns."""
 
+    __slots__ = ("__weakref__", "address", "device")
+
     def __init__(self, device: Device, address: int) -> None:
-        self.address = address
-        weakref.finalize(self, _release, device, address).atexit = False
+        self.device, self.address = device, address
 
-
-def _release(device: Device, address: int) -> None:
-    """The result's library may still have work queued on it, on streams of its own."""
-    with suppress(DeviceError), device.current():  # a failed context has lost it already
-        device.synchronize(None)
-        device.free(address, device.stream)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """The result's library may still have work queued on it, on streams of its own."""
+        if is_finalizing():
+            return
+        try:
+            with (device := self.device):
+                device.synchronize(None)
+                device.free(self.address, device.stream)
+        except DeviceError:  # a failed context has lost it already
+            pass
 
 
 def uploaded(device: Device, array: Array) -> Layout:
     dense = array.copy("K")
-    with device.current():
+    with device:
         block = _Block(device, device.allocate(max(dense.nbytes, 1), device.stream))
         if dense.size:
-            device.upload(block.address, dense.ctypes.data, dense.nbytes, device.stream)
+            device.upload(block.address, _start_of(dense), dense.nbytes, device.stream)
         device.synchronize(device.stream)
     return Layout.like(dense, block.address, block)
 
 
-class _Twin(NamedTuple):
-    """It counts as long as the array that owns its host memory lives."""
+def _start_of(array: Array) -> int:
+    return word_at(id(array) + DATA)  # several times as quick as `array.ctypes.data`
 
-    host: Callable[[], Array | None]
-    start: int
-    address: int
-    size: int
-    owner: Any
+
+class _Twin:
+    """`size` bytes from `start` on stand for those at `address`, which `owner` holds.
+
+    It counts as long as one of its `hosts` lives: the arrays to which all views of it refer.
+    """
+
+    __slots__ = ("address", "hosts", "owner", "size", "start")
+
+    def __init__(self, hosts: list[Array], start: int, address: int, size: int, owner: Any) -> None:
+        self.hosts = list(map(weakref.ref, hosts))
+        self.start, self.address, self.size, self.owner = start, address, size, owner
+
+    def host(self) -> Array | None:
+        for reference in self.hosts:
+            if (host := reference()) is not None:
+                return host
+        return None
 
 
 class Twins:
     """The runtime maps a call's stand-ins to the device through these, and adds its results.
 
-    `has_gaps` says that some ndarray of the call is not dense.
+    `has_gaps` says that some ndarray of the call is not dense, and `is_busy` that the device may
+    still have work of the call queued.
     """
 
-    def __init__(self, open_device: Callable[[], Device], keeps_results: bool = False) -> None:
-        self._open, self.keeps_results, self.has_gaps = open_device, keeps_results, False
+    has_gaps = is_busy = False
+
+    def __init__(
+        self, open_device: Callable[[int | None], Device], ordinal: int | None = None
+    ) -> None:
+        """Results stay on the device if there is an `ordinal`."""
+        self._open, self._ordinal, self.keeps_results = open_device, ordinal, ordinal is not None
+        self._device: Device | None = None
         self._twins: list[_Twin] = []
         self._results: dict[int, tuple[int, _Block]] = {}
 
-    @cached_property
+    @property
     def device(self) -> Device:
         """Opened only when needed, as showing a function's code takes no device."""
-        return self._open()
+        if self._device is None:
+            self._device = self._open(self._ordinal)
+        return self._device
+
+    def wait(self) -> None:
+        if self.is_busy:
+            self.is_busy = False
+            with (device := self.device):
+                device.synchronize(device.stream)
 
     def note_gaps(self, leaves: Iterable[Any]) -> None:
-        self.has_gaps |= any(isinstance(x, np.ndarray) and not x.flags.forc for x in leaves)
+        for leaf in leaves:
+            self.has_gaps |= isinstance(leaf, np.ndarray) and not leaf.flags.forc
 
-    def add(self, host: Array, start: int, address: int, size: int, owner: Any) -> None:
-        """`size` bytes from `start` on, in the host array, stand for those that `owner` holds."""
-        self._twins.append(_Twin(weakref.ref(host), start, address, size, owner))
+    def add(self, hosts: list[Array], address: int, low: int, size: int, owner: Any) -> None:
+        """The first host stands for the array at `address`, in `size` bytes from `low` on."""
+        if size:
+            self._twins.append(_Twin(hosts, _start_of(hosts[0]) - address + low, low, size, owner))
 
     def adopt(self, start: int, address: int, size: int) -> None:
         """Take over the memory of a result that was not copied to the host."""
         self._results[start] = size, _Block(self.device, address)
 
-    def claim(self, returned: Iterable[Any]) -> None:
+    def claim(self, returned: Any) -> None:
         """Pair such results with the arrays that the compiled code has returned. Free the rest."""
-        for array in returned if self._results else ():
-            if isinstance(array, np.ndarray) and array.ctypes.data in self._results:
-                size, block = self._results.pop(array.ctypes.data)
-                self.add(array, array.ctypes.data, block.address, size, block)
-        self._results.clear()
-
-    def _live(self) -> list[_Twin]:
-        return [twin for twin in self._twins if twin.size and twin.host() is not None]
+        if results := self._results:
+            for array in leaves_of(returned):
+                if type(array) is np.ndarray and (found := results.pop(_start_of(array), None)):
+                    size, block = found
+                    self.add([array], block.address, block.address, size, block)
+            results.clear()
 
     def _twin_of(self, start: int) -> _Twin | None:
-        return next((twin for twin in self._live() if 0 <= start - twin.start < twin.size), None)
+        for twin in self._twins:
+            if 0 <= start - twin.start < twin.size and twin.host() is not None:
+                return twin
+        return None
 
     def device_address(self, start: int) -> int | None:
         twin = self._twin_of(start)
-        return twin and start - twin.start + twin.address
+        return start - twin.start + twin.address if twin else None
 
     def on_device(self, array: Array) -> Layout:
         """Where an array of the call really is, or else a copy of it."""
-        twin = self._twin_of(array.ctypes.data) if array.size else None
-        if twin:
-            address = array.ctypes.data - twin.start + twin.address
+        start = _start_of(array)
+        if array.size and (twin := self._twin_of(start)):
+            address, flags = start - twin.start + twin.address, array.flags
+            if flags.forc and address % _BLOCK_ALIGNMENT == 0 and min((*array.strides, 0)) == 0:
+                return Layout.like(array, address, twin.owner)
+            self.wait()  # JAX copies any other view at once
             # PyTorch takes no negative strides, and JAX, which never writes, only whole blocks.
-            is_shareable = array.flags.writeable or (array.flags.forc and address % 256 == 0)
-            if is_shareable and min(array.strides, default=0) >= 0:
+            if flags.writeable and min((*array.strides, 0)) == 0:
                 return Layout.like(array, address, twin.owner)
             self._fill(twin)
         return uploaded(self.device, array)
 
     def _fill(self, twin: _Twin) -> None:
         if (host := twin.host()) is not None:
-            with self.device.current():
-                self.device.download(twin.start, twin.address, twin.size, self.device.stream)
-                self.device.synchronize(self.device.stream)
+            with (device := self.device):
+                device.download(twin.start, twin.address, twin.size, device.stream)
+                device.synchronize(device.stream)
             del host  # held until now, so that its memory was too
 
     def fill_survivors(self) -> None:
         """Give its elements to each array that outlives the call, in an attribute or a global."""
-        for twin in self._live():
+        for twin in self._twins:
             self._fill(twin)

@@ -28,12 +28,13 @@ SHIM = """
 void *(*resolve)(const char *);
 int cuGetProcAddress_v2(const char *name, void **found, int version, long flags, int *how) {
   *found = strcmp(name, "cuGetProcAddress") ? resolve(name) : (void *)cuGetProcAddress_v2;
+  if (how) *how = 0;
   return 0;
 }
 """
 INVALID_VALUE, OUT_OF_MEMORY, NOT_INITIALIZED, NO_DEVICE = 1, 2, 3, 100
 INVALID_CONTEXT, INVALID_HANDLE, NOT_FOUND, LAUNCH_FAILED = 201, 400, 500, 719
-CONTEXT, POOL, MEMORY = 0xC0, 0xB0, 1 << 36
+CONTEXT, POOL, MEMORY, LEGACY_STREAM = 0xC0, 0xB0, 1 << 36, 1
 ATTRIBUTES = {75: 9, 76: 0, 115: 1}  # compute capability 9.0, with memory pools
 OUT = POINTER(c_uint64)
 FUNCTIONS = {}
@@ -52,7 +53,7 @@ class State:
     def __init__(self):
         self.device, self.handles = SimulatedDevice(), itertools.count(0x1000)
         self.is_initialized, self.contexts = False, defaultdict(list)
-        self.queues, self.modules, self.kernels, self.sources = {}, {}, {}, {}
+        self.queues, self.modules, self.kernels, self.sources = {LEGACY_STREAM: []}, {}, {}, {}
 
     @property
     def stack(self):
@@ -76,7 +77,7 @@ def serves(*types, needs_context=True):
     def define(function):
         def serve(*args):
             try:
-                with state.device.current():
+                with state.device:
                     require(state.is_initialized or not needs_context, NOT_INITIALIZED)
                     require(state.stack or not needs_context, INVALID_CONTEXT)
                     function(*args)

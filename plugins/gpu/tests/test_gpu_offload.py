@@ -79,8 +79,36 @@ def fails_in_a_library(u, steps):
     return np.linalg.inv(u[:10] + steps)
 
 
+def pivoting(u, steps):
+    for k in range(steps):
+        before = u[k, k] * 2
+        u[k + 1 :] -= u[k] + before
+        corner = u[-1, -1]
+        u[-1] = u[0] + 1
+        u[1:] += u[0] + corner + before
+    return u[:, 0] - u[0, 1]
+
+
+def centred(u, steps):
+    return u - (u[0, 0] + u[-1, -1]) * steps
+
+
+def test_an_element_that_only_kernels_need_is_not_fetched():
+    with watching() as work:
+        assert_matches(stepwell.jit(centred, backend=BACKEND), grid(), 3)
+    assert work.downloads == [grid().nbytes]
+
+
 PROGRAMS = [
-    *[swapping, with_corners, until_small, sorting, serial_then_parallel, independent_rows],
+    *[
+        pivoting,
+        swapping,
+        with_corners,
+        until_small,
+        sorting,
+        serial_then_parallel,
+        independent_rows,
+    ],
     *[fails_after_writing, fails_in_the_middle_of_a_loop, fails_in_a_library],
 ]
 

@@ -36,8 +36,10 @@ _new_builtin = ctypes.PYFUNCTYPE(
 
 
 def _named_objects(convention: Convention) -> dict[str, Any]:
-    """What the symbols of an entry point stand for."""
-    named = {}
+    """What the symbols of an entry point stand for, and those by which code may name a callback."""
+    named: dict[str, Any] = {
+        f"sw.callback.{name}": each for name, each in convention.callbacks.items() if name.isascii()
+    }
     for number, thing in enumerate(convention.outline.objects):
         named[f"sw.object{number}"] = thing
         if isinstance(thing, type) and np.sctypeDict.get(thing.__name__) is thing:

@@ -9,7 +9,6 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -53,7 +52,7 @@ class _Kernel:
 class SimulatedDevice:
     """A `Device`. `blocks` is the memory in use, by address."""
 
-    ordinal, stream = 0, 1 << 8
+    ordinal, stream, launcher = 0, 1 << 8, 0
 
     def __init__(self) -> None:
         self.blocks: dict[int, Block] = {}
@@ -61,8 +60,11 @@ class SimulatedDevice:
         self._next_address, self._streams = _FIRST_ADDRESS, itertools.count(self.stream + 1)
         self._lock = threading.RLock()
 
-    def current(self) -> AbstractContextManager[object]:
-        return self._lock
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
     def allocate(self, size: int, stream: int) -> int:
         address, block = self._next_address, Block(size, GLOBAL)
