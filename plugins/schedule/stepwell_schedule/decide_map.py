@@ -9,7 +9,7 @@ from typing import Any
 from stepwell import Axiom, Op, Value
 from stepwell.structure import CARRIES
 from stepwell_affine.loops import for_, reduce
-from stepwell_affine.ranges import at_most
+from stepwell_affine.ranges import at_most, form
 from stepwell_arith.expand_math import ROUTINES
 from stepwell_buffer.axioms import read
 from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
@@ -22,6 +22,7 @@ from stepwell_schedule.match_map import MOST_LANES, lane_candidates
 _FEWEST_THREADED_ROWS = 8
 _LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
 _ROWS_SHARING_A_READ = 4
+_ROWS_OF_A_STENCIL = 2
 _FEWEST_SHARED_READS = 6
 _HEAVIEST_INTERLEAVED = 300
 
@@ -72,6 +73,9 @@ def decide(kernel: Kernel, site: Site) -> None:
             vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
             room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
+        elif vector == order[-1] and order[1:] and _rows_overlap(kernel, *order[-2:]):
+            unroll[order[-2]] = _ROWS_OF_A_STENCIL
+            lanes = max(lanes // _ROWS_OF_A_STENCIL, site.target.vector_bytes // kernel.widest, 2)
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
         threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
         fill_in(op, order=tuple(order), vector=vector)
@@ -119,6 +123,16 @@ def _rows_that_share_reads(
         if is_product and row not in kernel.rigid and kernel.axes[order[-1]] is lane:
             return axis, 1  # as in a product whose short sum has been unrolled
     return None
+
+
+def _rows_overlap(kernel: Kernel, rows: int, columns: int) -> bool:
+    """Whether the next row reads several of the vectors that this one does, as in a stencil."""
+    row, lane = kernel.axes[rows], kernel.axes[columns]
+    reads = [a for a in kernel.accesses if not a.writes and kernel.stride(a, lane) == 1]
+    places = {(a.buffer, kernel.address(a)) for a in reads if row in kernel.address(a).atoms}
+    below = {(buffer, at.substitute({row: form(row) + 1})) for buffer, at in places}
+    is_free = "unroll" not in kernel.op.attrs and kernel.may_slide(row, _ROWS_OF_A_STENCIL)
+    return is_free and len(places & below) >= max(len(places) / 3, 2)
 
 
 def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:

@@ -29,7 +29,8 @@ from stepwell_schedule.decide_map import decide, wants_threads
 from stepwell_schedule.expansion import Expansion, Site
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.match_map import match, match_bare_reduction
-from stepwell_schedule.tiler import Span, Tiler
+from stepwell_schedule.strips import Span
+from stepwell_schedule.tiler import Tiler
 
 _TASKS_PER_THREAD = 16
 
@@ -46,7 +47,7 @@ def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
 def _emit_reduction(kernel: Kernel, site: Site) -> Sequence[Value]:
     if not kernel.is_leaf:  # its step has a loop of its own, which the tiler cannot widen
         return as_values(reduce_in_order.apply(Rewriter(), kernel.op))
-    tiler = Tiler(kernel, site.target)
+    tiler = Tiler(kernel, site)
     tiler.run(kernel.ops)
     return [tiler[result][0] for result in kernel.op.results]
 
@@ -77,14 +78,14 @@ def _emit_tiles(kernel: Kernel, site: Site) -> None:
 def _emit_leaf(kernel: Kernel, site: Site) -> None:
     given, axes = kernel.op.attrs, kernel.axes
     if not axes:
-        Tiler(kernel, site.target).run(kernel.ops)
+        Tiler(kernel, site).run(kernel.ops)
         return
     order = [axes[axis] for axis in given["order"]]
     is_wide = given["vector"] is not None and given["lanes"] > 1
     lanes = {axes[given["vector"]]: given["lanes"]} if is_wide else {}
     copies = dict(zip(axes, given["unroll"], strict=True))
     if not given["threads"]:
-        Tiler(kernel, site.target).nest(order, lanes, copies, {})
+        Tiler(kernel, site).nest(order, lanes, copies, {})
         return
     loop = axes[given["threads"][0]]
     extent = kernel.extents[loop]
@@ -93,7 +94,7 @@ def _emit_leaf(kernel: Kernel, site: Site) -> None:
         kernel,
         site,
         units,
-        lambda span: Tiler(kernel, site.target).nest(order, lanes, copies, {loop: span}),
+        lambda span: Tiler(kernel, site).nest(order, lanes, copies, {loop: span}),
     )
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from stepwell import Effect, Op, Region, Value
-from stepwell.structure import check, if_
+from stepwell.structure import check, const, if_
 from stepwell.structure import loop as open_loop
-from stepwell_affine.axioms import INDEX, compare, floordiv, rem, to_int
+from stepwell_affine.axioms import INDEX, compare, floordiv, from_int, rem, to_int
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
@@ -26,7 +26,9 @@ _CONTROL = (if_, for_, open_loop, reduce)
 def is_leaf(op: Op) -> bool:
     """Whether the kernel only computes, checks, reads and writes, so that it can be tiled."""
     merges = (inner.regions[1] for inner in op.walk() if inner.axiom is reduce)
-    return not any(inner.regions for merge in merges for inner in merge.ops) and all(
+    return all(
+        each.axiom is const or each.axiom in LANEWISE for m in merges for each in m.ops
+    ) and all(
         inner.axiom in (read, write, check, *_CONTROL)
         or not (inner.effects or inner.regions or inner.axiom is view)
         for region in op.regions
@@ -66,6 +68,7 @@ class Kernel:
         self.may_fail = bool(op.effects & Effect.FAIL)
         self.accesses = list(accesses_in(self.ops))
         self.written = {memory_of(access.buffer) for access in self.accesses if access.writes}
+        self.read = {memory_of(access.buffer) for access in self.accesses if not access.writes}
         self._addresses: dict[Op, Form] = {}
 
     def varies(self, *values: Value) -> frozenset[Value]:
@@ -83,6 +86,18 @@ class Kernel:
             size_of(v.type) for v, loops in self.depends.items() if loops and is_scalar(v.type)
         )
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
+
+    @cached_property
+    def writes_last(self) -> bool:
+        """Whether a point makes all its reads before its first write."""
+        kinds = [access.writes for access in self.accesses]
+        return kinds == sorted(kinds)
+
+    def may_slide(self, axis: Value, count: int) -> bool:
+        """Whether the last `count` points along the axis may be computed again, to no effect."""
+        axioms = self.op.regions[0].axioms
+        is_plain = not (self.may_fail or from_int in axioms or any(op.regions for op in self.ops))
+        return is_plain and self.writes_last and at_most(count, self.extents[axis])
 
     @cached_property
     def errors(self) -> set[str]:

@@ -7,23 +7,24 @@ take runs under a mask. Each op is emitted in the outermost loop where its opera
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from stepwell import Effect, Op, Region, Rewriter, Rule, Target, Value, active
+from stepwell import Effect, Op, Region, Rewriter, Rule, Value, active
 from stepwell.structure import branch, if_, loop, repeat
-from stepwell_affine.algebra import ceildiv, choose, minimum
+from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import interval, less
+from stepwell_affine.ranges import interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
 from stepwell_arith.vectors import any_lane, shuffle
-from stepwell_buffer.axioms import alloc, memory_of, read, write
+from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
-from stepwell_schedule.kernel import Kernel, has_trips, loops_of, step_of
-from stepwell_schedule.widening import Lanes, Widener, lift, merged_across_lanes
+from stepwell_schedule.kernel import has_trips, loops_of, step_of
+from stepwell_schedule.strips import Carried, Span, Strips
+from stepwell_schedule.widening import lift, merged_across_lanes
 
 type Carried = Sequence[Value]
 type Step = Callable[[Carried], Carried]
@@ -32,28 +33,17 @@ _SUMMED_IN_A_ROW = {4: 32, 8: 256}
 """By element size. Longer float sums go in blocks, which keeps them as accurate as NumPy's."""
 
 _HEAVIEST_UNSKIPPED_ARM = 8
-_LIGHTEST_WITHOUT_TAIL = 20
 
 
-class Span(NamedTuple):
-    """Part of a loop, counted in whole vectors or whole unrolled groups."""
-
-    start: Value
-    stop: Value
-    has_tail: Value | None = None
-
-
-def _apply(region: Region, *args: Value) -> Sequence[Value]:
+def _apply(region: Region, outer: Mapping[Value, Value], *args: Value) -> Sequence[Value]:
     lanewise = tuple(axiom for axiom in region.axioms if axiom in arith.LANEWISE)
-    rewriter = Rewriter([Rule(lanewise, lambda new, op: lift(op, new.all(op.operands)))])
+    rewriter = Rewriter([Rule(lanewise, lambda new, op: lift(op, new.all(op.operands)))], outer)
     return rewriter.inline(region, *args)
 
 
-class Tiler(Widener):
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        super().__init__(kernel)
-        self.can_mask = kernel.narrowest >= target.narrowest_masked_access
-        self.native = max(target.vector_bytes // kernel.widest, 2)
+class Tiler(Strips):
+    are_new: Sequence[Value] = ()
+    """For the first copies of the unrolled loop: whether no earlier group had their points."""
 
     def nest(
         self,
@@ -73,13 +63,19 @@ class Tiler(Widener):
             self.nest(order[1:], lanes, copies, spans)
             return ()
 
-        if axis in lanes and self._needs_no_tail(axis, lanes[axis]):
-            self._in_one_loop(axis, lanes[axis], inner, spans.get(axis))
-            return
         if axis in lanes:
-            self._strip(axis, lanes[axis], extent, inner, (), spans.get(axis))
+            self.in_lanes(axis, lanes[axis], inner, spans.get(axis), is_innermost=len(order) == 1)
             return
         count = copies.get(axis, 1)
+
+        def consecutive(number: Value) -> None:
+            # The last group ends with the axis, and does not write the points that it repeats.
+            first = minimum(number * count, extent - count)
+            rows = [first + offset for offset in range(count)]
+            is_even = (extent % count).constant == 0
+            self.are_new = [] if is_even else [row >= number * count for row in rows[:-1]]
+            with self.inside({axis: rows}):
+                inner(())
 
         def group(number: Value) -> None:
             # Copies past the end repeat the last one. Each op runs for all copies before the next
@@ -90,7 +86,8 @@ class Tiler(Widener):
                 inner(())
 
         start, stop, _ = spans.get(axis) or Span(index(0), ceildiv(extent, count))
-        for_range(start, stop, group)
+        is_sliding = count > 1 and self.kernel.may_slide(axis, count)
+        for_range(start, stop, consecutive if is_sliding else group)
 
     def run(self, ops: Sequence[Op]) -> None:
         for op in ops:
@@ -113,85 +110,20 @@ class Tiler(Widener):
             for region in op.regions[:1] if op.axiom is reduce else op.regions:
                 self._hoist(region.ops, written, will_run and has_trips(op))
 
-    def _needs_no_tail(self, axis: Value, width: int) -> bool:
-        """Whether the last vector can end with the axis and repeat some points, which spares
-        compiling a second copy of a large body."""
-        kernel, extent = self.kernel, self.kernel.extents[axis]
-        if (extent % width).constant == 0 or not less(width, extent) or not self._is_heavy(axis):
-            return False
-        seen = {memory_of(access.buffer) for access in kernel.accesses if not access.writes}
-        has_one_name = all(
-            memory.made_by(alloc) or (memory in seen and memory.op is None)
-            for memory in seen | kernel.written
-        )
-        return has_one_name and seen.isdisjoint(kernel.written)
-
-    def _is_heavy(self, axis: Value) -> bool:
-        """Whether it is a long run of plain ops on consecutive elements."""
-        kernel = self.kernel
-        strides = {kernel.stride(access, axis) for access in kernel.accesses}
-        is_plain = strides <= {0, 1} and not any(op.regions for op in kernel.ops)
-        return is_plain and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
-
-    def _in_one_loop(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
-        extent = self.kernel.extents[axis]
-
-        def run(number: Value) -> None:
-            with self.inside({axis: [minimum(number * width, extent - width)]}, Lanes(axis, width)):
-                step(())
-
-        count = ceildiv(extent, width)
-        start, stop, is_last = span or Span(index(0), count)
-        for_range(start, stop if is_last is None else choose(is_last, count, stop), run)
-
-    def _strip(
-        self,
-        axis: Value,
-        width: int,
-        extent: Value,
-        step: Step,
-        carried: Carried,
-        span: Span | None = None,
-        repeat: Callable[..., Carried] = for_range,
-    ) -> Carried:
-        """Run a loop in whole vectors, then its tail in one that is partly masked."""
-
-        def run(first: Value, values: Carried, lanes: Lanes) -> Carried:
-            with self.inside({axis: [first]}, lanes):
-                return step(values)
-
-        def narrowly(first: Value) -> Carried:
-            return run(first, (), Lanes(axis, self.native, minimum(extent - first, self.native)))
-
-        def tail() -> Carried:
-            if rest.constant is not None and not carried:
-                fewer = min(max(1 << (rest.constant - 1).bit_length(), self.native), width)
-                real = None if fewer == rest.constant else rest
-                return run(extent - rest, (), whole._replace(width=fewer, real=real))
-            if self.can_mask and width > self.native and not carried and self._is_heavy(axis):
-                return for_range(extent - rest, extent, narrowly, step=self.native)
-            if self.can_mask or rest.constant is not None:
-                return run(extent - rest, carried, whole._replace(real=rest))
-            single = whole._replace(real=index(1))
-            return for_range(extent - rest, extent, lambda i, *v: run(i, v, single), carried)
-
-        whole = Lanes(axis, width, alignment=width)
-        start, stop, has_tail = span or Span(index(0), extent // width)
-        carried = repeat(start, stop, lambda i, *v: run(i * width, v, whole), carried)
-        rest = extent % width
-        return branch(
-            rest > 0 if has_tail is None else has_tail & (rest > 0), tail, lambda: carried
-        )
-
     def _emit(self, op: Op) -> None:
         active().location = op.location
         if op.regions:
             ways = {reduce: self._reduction, for_: self._for, if_: self._branch, loop: self._loop}
             self.values.update(self._unflatten(op.results, ways[op.axiom](op)))
             return
-        copies = [self.one(op, copy) for copy in range(self.copies(op.operands))]
+        copies = [self._copy_of(op, copy) for copy in range(self.copies(op.operands))]
         for at, result in enumerate(op.results):
             self.values[result] = [results[at] for results in copies]
+
+    def _copy_of(self, op: Op, copy: int) -> Sequence[Value]:
+        if op.axiom is write and copy < len(self.are_new) and self.copies(op.operands) > 1:
+            return branch(self.are_new[copy], lambda: self.one(op, copy))
+        return self.one(op, copy)
 
     def _flatten(self, values: Sequence[Value], copies: int, width: int | None) -> list[Value]:
         flat = [self.wide(v, copy, width) for copy in range(copies) for v in values]
@@ -286,8 +218,11 @@ class Tiler(Widener):
         initial = self._flatten(op.operands[len(loops) :], copies, width)
 
         def merge(ours: Carried, theirs: Carried) -> Carried:
-            parts = (slice(copy * count, (copy + 1) * count) for copy in range(copies))
-            merged = [v for at in parts for v in _apply(op.regions[1], *ours[at], *theirs[at])]
+            merged: list[Value] = []
+            for copy in range(copies):
+                at, region = slice(copy * count, (copy + 1) * count), op.regions[1]
+                outer = {value: self.copy(value, copy) for value in region.captures}
+                merged += _apply(region, outer, *ours[at], *theirs[at])
             return [broadcast(v, lanes_of(like.type)) for v, like in zip(merged, ours, strict=True)]
 
         def step(flat: Carried) -> Carried:
@@ -310,7 +245,7 @@ class Tiler(Widener):
                 return step(flat)
             axis, extent = remaining[0], self[self.kernel.extents[remaining[0]]][0]
             if len(remaining) == 1 and own_width > 1:
-                return self._strip(axis, own_width, extent, step, flat, repeat=in_blocks)
+                return self.strip(axis, own_width, extent, step, flat, repeat=in_blocks)
 
             def trip(k: Value, *now: Value) -> Carried:
                 with self.inside({axis: [k]}):

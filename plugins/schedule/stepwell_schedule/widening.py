@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
-from stepwell import BOOL, Op, Value
+from stepwell import BOOL, Op, Value, active
 from stepwell.structure import boolean, branch, check
 from stepwell_affine.axioms import INDEX, compare, from_int, index, to_int
 from stepwell_affine.forms import Form
@@ -21,7 +22,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast, convert, where
 from stepwell_arith.types import I32, I64, VectorType, lanes_of, with_lanes
 from stepwell_arith.vectors import any_lane, extract, iota, pack, shuffle
-from stepwell_buffer.axioms import load, load_lanes, read, store, store_lanes, write
+from stepwell_buffer.axioms import load, load_lanes, memory_of, read, store, store_lanes, write
 from stepwell_buffer.strides import position
 from stepwell_schedule.accesses import Access
 from stepwell_schedule.costs import WIDEST_SHUFFLED_STRIDE
@@ -211,7 +212,10 @@ class Widener:
             return load_lanes(access.buffer, *self._places(access, copy), type=type)
         first = self._position(access, copy)
         if stride == 1:
-            return load(access.buffer, first, *counts, type=type)
+            fetch = partial(load, access.buffer, first, *counts, type=type)
+            if memory_of(access.buffer) in self.kernel.written or not self.kernel.writes_last:
+                return fetch()
+            return active().remember((self, access.buffer, first, counts, type), fetch)[0]
         if (half := self.kernel.half(access, loop)) is not None:
             doubled = VectorType(type.element, 2 * width)
             pairs = load(access.buffer, first - half, *(n * 2 for n in counts), type=doubled)

@@ -1,5 +1,7 @@
 """Whatever decisions are legal, a kernel gives the same result."""
 
+import functools
+
 import numpy as np
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
@@ -36,6 +38,17 @@ def place_of_least(a, b, i, j):
     return convert(reduce_over(extents_of(a)[1:], first, step, merge)[0], a.type.element)
 
 
+def least_or_old(a, old, i):
+    """The merge uses a value of the point."""
+    first, merge = [arith.constant(99, old.type)], lambda x, y: minimum_of(x, y, old)
+    step = lambda k, least: merge(least, a[i, k])  # noqa: E731
+    return reduce_over(extents_of(a)[1:], first, step, merge)[0]
+
+
+def minimum_of(*values):
+    return functools.reduce(arith.minimum, values)
+
+
 def in_order(a, b, i, j):
     step = lambda k, s: a[i, k] + b[k, j] - s  # noqa: E731
     return for_range(0, extents_of(a)[1], step, [b[0, j]])[0]
@@ -58,6 +71,7 @@ BODIES = {
     "columns": lambda a, b, old, i, j: total(a, lambda k: b[k, j]) * a[i, 0],
     "rows": lambda a, b, old, i, j: total(a, lambda k: a[i, k], lanes=4) - b[0, j],
     "least": lambda a, b, old, i, j: place_of_least(a, b, i, j),
+    "capturing": lambda a, b, old, i, j: least_or_old(a, old, i),
     "ordered": lambda a, b, old, i, j: in_order(a, b, i, j),
 }
 
@@ -117,6 +131,14 @@ def small_integers(shape, element, seed):
     decisions={"vector": None},
     target=TARGETS[0],
 )
+@example(
+    body="capturing",
+    extents=(5, 37, 9),
+    element=F32,
+    is_static=True,
+    decisions={"vector": None, "unroll": (3, 1)},
+    target=TARGETS[0],
+)
 def test_any_legal_decisions_give_one_result(body, extents, element, is_static, decisions, target):
     n, k, m = extents
     shapes = [(n, k), (k, m), (n, m)]
@@ -135,6 +157,28 @@ def test_any_legal_decisions_give_one_result(body, extents, element, is_static, 
         assume(False)
     args = [small_integers(shape, element, seed) for seed, shape in enumerate(shapes)]
     assert_schedule_keeps_meaning(module, args, target, grain=1)
+
+
+@given(
+    extents=st.tuples(st.integers(1, 9), st.integers(1, 70)),
+    element=st.sampled_from([F64, I16]),
+    is_static=st.booleans(),
+    target=st.sampled_from(TARGETS),
+)
+def test_points_that_are_computed_twice_are_updated_once(extents, element, is_static, target):
+    """Rows go in pairs and end with a whole vector, and the last of each overlaps the others."""
+    n, m = extents
+    shapes = [(n + 2, m + 2), (n, m)]
+
+    def build(x, out):
+        def point(i, j):
+            out[i, j] += x[i, j + 1] + x[i + 1, j + 1] * x[i + 2, j + 1] - x[i + 1, j]
+
+        for_range(0, 2, lambda _: for_each(extents_of(out), point))
+
+    types = [BufferType(element, shape if is_static else (None, None)) for shape in shapes]
+    args = [small_integers(shape, element, seed) for seed, shape in enumerate(shapes)]
+    assert_schedule_keeps_meaning(testing.module_of(types, build), args, target, grain=1)
 
 
 def border(kind, x, n, i, j, shift):

@@ -1,0 +1,165 @@
+"""Run a loop in whole vectors, and deal with the points that are left over."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from stepwell import Op, Value
+from stepwell.structure import branch
+from stepwell_affine.algebra import ceildiv, choose, minimum
+from stepwell_affine.axioms import index
+from stepwell_affine.loops import for_range
+from stepwell_affine.ranges import less
+from stepwell_buffer.axioms import alloc, write
+from stepwell_schedule import costs
+from stepwell_schedule.expansion import Site
+from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.widening import Lanes, Widener
+
+Carried = Sequence[Value]
+Step = Callable[[Carried], Carried]
+
+_LIGHTEST_WITHOUT_TAIL = 20
+
+
+class Span(NamedTuple):
+    """Part of a loop, counted in whole vectors or whole unrolled groups."""
+
+    start: Value
+    stop: Value
+    has_tail: Value | None = None
+
+
+class Strips(Widener, ABC):
+    def __init__(self, kernel: Kernel, site: Site) -> None:
+        super().__init__(kernel)
+        self.is_repeated = site.is_nested or site.is_in_loop
+        self.can_mask = kernel.narrowest >= site.target.narrowest_masked_access
+        self.native = max(site.target.vector_bytes // kernel.widest, 2)
+
+    @abstractmethod
+    def run(self, ops: Sequence[Op]) -> None:
+        """Emit those of the ops whose results are not yet known."""
+
+    def in_lanes(
+        self, axis: Value, width: int, step: Step, span: Span | None, is_innermost: bool
+    ) -> None:
+        """Emit the loop over one of the kernel's axes."""
+        if self._needs_no_tail(axis, width):
+            self._in_one_loop(axis, width, step, span)
+        elif is_innermost and span is None and self._may_overlap(axis):
+            self._with_overlap(axis, width)
+        else:
+            self.strip(axis, width, self.kernel.extents[axis], step, (), span)
+
+    def _needs_no_tail(self, axis: Value, width: int) -> bool:
+        """Whether the last vector can end with the axis and repeat some points, which spares
+        compiling a second copy of a large body."""
+        kernel, extent = self.kernel, self.kernel.extents[axis]
+        if (extent % width).constant == 0 or not less(width, extent) or not self._is_heavy(axis):
+            return False
+        has_one_name = all(
+            memory.made_by(alloc) or (memory in kernel.read and memory.op is None)
+            for memory in kernel.read | kernel.written
+        )
+        return has_one_name and kernel.read.isdisjoint(kernel.written)
+
+    def _is_heavy(self, axis: Value) -> bool:
+        """Whether it is a long run of plain ops on consecutive elements."""
+        kernel = self.kernel
+        strides = {kernel.stride(access, axis) for access in kernel.accesses}
+        is_plain = strides <= {0, 1} and not any(op.regions for op in kernel.ops)
+        return is_plain and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
+
+    def _in_one_loop(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
+        extent = self.kernel.extents[axis]
+
+        def run(number: Value) -> None:
+            with self.inside({axis: [minimum(number * width, extent - width)]}, Lanes(axis, width)):
+                step(())
+
+        count = ceildiv(extent, width)
+        start, stop, is_last = span or Span(index(0), count)
+        for_range(start, stop if is_last is None else choose(is_last, count, stop), run)
+
+    def _may_overlap(self, axis: Value) -> bool:
+        """Whether a row gains by a last vector that ends with it, and whose writes can wait."""
+        kernel, extent = self.kernel, self.kernel.extents[axis]
+        if kernel.may_fail or not kernel.writes_last or any(op.regions for op in kernel.ops):
+            return False
+        if any(kernel.slope(kernel.address(access), axis) is None for access in kernel.accesses):
+            return False
+        if extent.constant is not None:
+            return bool(extent.constant > self.native and extent.constant % self.native)
+        is_light = costs.weight(kernel.ops) < _LIGHTEST_WITHOUT_TAIL  # as it takes a third copy
+        return self.is_repeated and is_light and not kernel.read.isdisjoint(kernel.written)
+
+    def _with_overlap(self, axis: Value, width: int) -> None:
+        """The last vector is computed first and written last, so its repeats change nothing.
+
+        A masked store would hold up the loads of the next row, which it seems to touch.
+        """
+        extent, ops = self.kernel.extents[axis], self.kernel.ops
+        last = width
+        if (count := extent.constant) is not None:
+            width = min(width, 1 << count.bit_length() - 1)
+            last = min(max(1 << (count % width - 1).bit_length(), self.native), width)
+
+        def whole(number: Value) -> None:
+            with self.inside({axis: [number * width]}, Lanes(axis, width, alignment=width)):
+                self.run(ops)
+
+        def overlapped() -> None:
+            with self.inside({axis: [extent - last]}, Lanes(axis, last)):
+                self.run([op for op in ops if op.axiom is not write])
+                held = self.values
+            for_range(0, (extent - 1) // width, whole)
+            with self.inside(held, Lanes(axis, last)):
+                self.run(ops)
+
+        def masked() -> None:
+            with self.inside({axis: [index(0)]}, Lanes(axis, width, extent, alignment=width)):
+                self.run(ops)
+
+        branch(extent >= width, overlapped, masked)
+
+    def strip(
+        self,
+        axis: Value,
+        width: int,
+        extent: Value,
+        step: Step,
+        carried: Carried,
+        span: Span | None = None,
+        repeat: Callable[..., Carried] = for_range,
+    ) -> Carried:
+        """Run a loop in whole vectors, then its tail in one that is partly masked."""
+
+        def run(first: Value, values: Carried, lanes: Lanes) -> Carried:
+            with self.inside({axis: [first]}, lanes):
+                return step(values)
+
+        def narrowly(first: Value) -> Carried:
+            return run(first, (), Lanes(axis, self.native, minimum(extent - first, self.native)))
+
+        def tail() -> Carried:
+            if rest.constant is not None and not carried:
+                fewer = min(max(1 << (rest.constant - 1).bit_length(), self.native), width)
+                real = None if fewer == rest.constant else rest
+                return run(extent - rest, (), whole._replace(width=fewer, real=real))
+            if self.can_mask and width > self.native and not carried and self._is_heavy(axis):
+                return for_range(extent - rest, extent, narrowly, step=self.native)
+            if self.can_mask or rest.constant is not None:
+                return run(extent - rest, carried, whole._replace(real=rest))
+            single = whole._replace(real=index(1))
+            return for_range(extent - rest, extent, lambda i, *v: run(i, v, single), carried)
+
+        whole = Lanes(axis, width, alignment=width)
+        start, stop, has_tail = span or Span(index(0), extent // width)
+        carried = repeat(start, stop, lambda i, *v: run(i * width, v, whole), carried)
+        rest = extent % width
+        return branch(
+            rest > 0 if has_tail is None else has_tail & (rest > 0), tail, lambda: carried
+        )
