@@ -11,7 +11,7 @@ from stepwell_gpu.placement import is_array_work, roots, written_in
 
 _MOST_OPS = 24  # that each thread repeats for one value
 
-Recipes = dict[Value, list[Op]]
+type Recipes = dict[Value, list[Op]]
 """For some scalars, the reads and the arithmetic that would still give them."""
 
 

@@ -18,8 +18,8 @@ from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.widening import Lanes, Widener
 
-Carried = Sequence[Value]
-Step = Callable[[Carried], Carried]
+type Carried = Sequence[Value]
+type Step = Callable[[Carried], Carried]
 
 _LIGHTEST_WITHOUT_TAIL = 20
 

@@ -26,9 +26,6 @@ from stepwell_schedule.kernel import has_trips, loops_of, step_of
 from stepwell_schedule.strips import Carried, Span, Strips
 from stepwell_schedule.widening import lift, merged_across_lanes
 
-type Carried = Sequence[Value]
-type Step = Callable[[Carried], Carried]
-
 _SUMMED_IN_A_ROW = {4: 32, 8: 256}
 """By element size. Longer float sums go in blocks, which keeps them as accurate as NumPy's."""
 
