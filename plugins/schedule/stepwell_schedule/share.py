@@ -6,6 +6,7 @@ from stepwell_buffer.axioms import map_
 from stepwell_schedule.idle_trips import skip_idle_trips
 from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
+from stepwell_schedule.merge_loops import LoopMerger
 from stepwell_schedule.pack_reads import pack_reads
 from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
@@ -23,6 +24,7 @@ def _through_loops(function: Function, threads: int) -> Function:
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
     function = SparingRewriter([carry_last_write, skip_idle_trips]).function(function)
+    function = LoopMerger().apply(function)
     if threads > 1:
         function = Privatizer(threads).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
