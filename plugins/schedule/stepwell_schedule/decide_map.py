@@ -141,8 +141,7 @@ def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
     iterates = any(op.axiom in CARRIES for op in inner) and read not in _axioms_in_loops(inner)
     has_chains = iterates or any(op.axiom in ROUTINES for op in inner)
     is_large = not site.is_nested and not at_most(costs.work(kernel), 8 * site.grain)
-    fits = site.target.vector_registers >= 32 and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
-    return has_chains and is_large and fits
+    return has_chains and is_large and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
 
 
 def _axioms_in_loops(ops: Sequence[Op]) -> set[Axiom]:
