@@ -10,6 +10,7 @@ from stepwell_affine.loops import for_, for_range
 from stepwell_schedule.neighbours import Neighbours
 from stepwell_schedule.trips import is_transparent
 
+
 class LoopMerger(Neighbours):
     def is_candidate(self, op: Op) -> bool:
         """Scatters, which no kernel could take."""

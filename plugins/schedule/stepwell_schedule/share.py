@@ -8,6 +8,7 @@ from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
 from stepwell_schedule.pack_reads import pack_reads
+from stepwell_schedule.precompute import precompute_costly_values
 from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
 from stepwell_schedule.recurrences import carry_last_write
@@ -15,7 +16,8 @@ from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
 from stepwell_schedule.sink_loops import LoopSinker
-from stepwell_schedule.sparing import SparingRewriter
+from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
+from stepwell_schedule.substitution import take_newest_steps_last
 
 
 def _through_loops(function: Function, threads: int) -> Function:
@@ -27,15 +29,16 @@ def _through_loops(function: Function, threads: int) -> Function:
     function = LoopMerger().apply(function)
     if threads > 1:
         function = Privatizer(threads).function(function)
+    function = OutsideKernels([precompute_costly_values, take_newest_steps_last]).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
 
 
 def _run(function: Function, context: Context) -> Function:
     threads = context.target.threads
     function = KernelMerger().apply(function)
-    if function.attrs.get("distinct") and for_ in function.body.axioms:
-        function = _through_loops(function, threads)
     if function.attrs.get("distinct"):
+        if for_ in function.body.axioms:
+            function = _through_loops(function, threads)
         if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
             function = Rewriter([join_nested_kernels]).function(function)
         function = pack_reads(Relayout().apply(function))

@@ -1,6 +1,8 @@
 """Rewrite a function, but leave some ops as they are, with all that they hold."""
 
 from stepwell import Op, Rewriter, active
+from stepwell.structure import is_control
+from stepwell_affine.loops import parallel
 from stepwell_buffer.axioms import map_
 
 
@@ -16,3 +18,10 @@ class SparingRewriter(Rewriter):
             self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
         else:
             super().visit(op)
+
+
+class OutsideKernels(SparingRewriter):
+    """For rules that give an ordered loop lanes, which in a kernel the points have."""
+
+    def spares(self, op: Op) -> bool:
+        return not (is_control(op) or op.axiom is parallel)

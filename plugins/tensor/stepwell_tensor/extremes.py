@@ -18,6 +18,7 @@ from stepwell_affine.loops import fold, reduce, reduce_extents, reduce_over
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import where
 from stepwell_arith.types import F32, F64, I32, I64, kind_of
+from stepwell_tensor.lookups import merge_ranges
 
 _ROUNDINGS = (arith.floor, arith.ceil, arith.trunc, arith.rint)
 _CLAMPS = (arith.minimum, arith.maximum)
@@ -109,24 +110,21 @@ def bound_the_floats(new: Rewriter, op: Op) -> Replacement:
         return None
     step, extents, first = op.regions[0], new.all(reduce_extents(op)), new.all(op.operands[-2:])
 
-    def merge(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
-        return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
-
     def widen(*args: Value) -> Sequence[Value]:
         inner, (*point, low, high) = Rewriter(values={v: new[v] for v in op.uses}), args
         inner.inline(step, *point, *first)
-        wider = merge(low, high, inner[found.source], inner[found.source])
+        wider = merge_ranges(low, high, inner[found.source], inner[found.source])
         if found.mask is None:
             return wider
         return [where(inner[found.mask], *pair) for pair in zip(wider, (low, high), strict=True)]
 
     empty = [arith.constant(end, found.source.type) for end in (math.inf, -math.inf)]
-    low, high = reduce_over(extents, empty, widen, merge)
+    low, high = reduce_over(extents, empty, widen, merge_ranges)
     (a, at_low), (b, at_high) = (_image(new, found, end) for end in (low, high))
     holds = functools.reduce(arith.and_, [*at_low, *at_high], low <= high)
     return branch(
         holds,
-        lambda: merge(*first, arith.minimum(a, b), arith.maximum(a, b)),
+        lambda: merge_ranges(first[0], first[1], arith.minimum(a, b), arith.maximum(a, b)),
         lambda: fold(extents, first, lambda at, so_far: new.inline(step, *at, *so_far)),
     )
 

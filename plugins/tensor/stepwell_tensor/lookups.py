@@ -40,16 +40,17 @@ def _widened(number: Value) -> Value:
     return convert(number, I64)
 
 
-def _check_indices(indices: Value, axis: int, extent: Value) -> None:
-    def merge(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
-        return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
+def merge_ranges(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
+    return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
 
+
+def _check_indices(indices: Value, axis: int, extent: Value) -> None:
     def step(*args: Value) -> list[Value]:
         number = _widened(indices[args[:-2]])
-        return merge(args[-2], args[-1], number, number)
+        return merge_ranges(args[-2], args[-1], number, number)
 
     initial = [arith.constant(limit, I64) for limit in (GREATEST, LEAST)]
-    least, greatest = map(from_int, reduce_over(extents_of(indices), initial, step, merge))
+    least, greatest = map(from_int, reduce_over(extents_of(indices), initial, step, merge_ranges))
     OUT_OF_BOUNDS.unless(least >= -extent, least, axis, extent)
     OUT_OF_BOUNDS.unless(greatest < extent, greatest, axis, extent)
 
