@@ -7,6 +7,7 @@ To save time, most array programs are short, and LLVM optimizes only one program
 """
 
 import collections
+import contextlib
 import multiprocessing
 import os
 import random
@@ -14,7 +15,7 @@ import runpy
 import signal
 import sys
 import traceback
-from functools import partial, partialmethod
+from functools import partial
 from pathlib import Path
 
 from stepwell_llvm.machine import Machine
@@ -26,13 +27,17 @@ SEEDS_PER_PROCESS = 250
 MOST_CPU_SECONDS = 120
 
 
+def unoptimized(machine, text):
+    return contextlib.nullcontext(partial(machine.glue_code, text))
+
+
 def check_each(seeds, pipe):
     arrays, control = (runpy.run_path(str(path))["check_program"] for path in (ARRAYS, CONTROL))
     checks = [arrays, *[partial(arrays, is_short=True)] * 10, *[control] * 12]
-    usual = Machine.object_code
+    usual = Machine.assembling
     for seed in seeds:
         said = []
-        Machine.object_code = partialmethod(usual, optimize=False) if seed % 5 else usual
+        Machine.assembling = unoptimized if seed % 5 else usual
         signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
         try:
             compared = checks[seed % len(checks)](random.Random(seed), said.append)

@@ -97,6 +97,14 @@ class CachingBackend(Backend):
     def link(self, image: bytes, convention: Convention, remember: Remember) -> Linker:
         """Load an image. `remember` is for code that images share, such as a runtime."""
 
+    def build_for_link(self, module: Module, convention: Convention, remember: Remember) -> bytes:
+        """By default `build`. A backend may also get ready for the `link` that follows."""
+        return self.build(module, convention)
+
     def load(self, module: Module, convention: Convention) -> Linker:
         """Build and link, where the cache is off."""
-        return self.link(self.build(module, convention), convention, lambda _, build: build())
+        return self.link(self.build_for_link(module, convention, _afresh), convention, _afresh)
+
+
+def _afresh(parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
+    return build()

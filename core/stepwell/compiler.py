@@ -190,7 +190,8 @@ class Compiler:
         def build() -> bytes:
             nonlocal is_hit
             is_hit = False
-            return backend.build(lowered or self.lower_for_backend(module), convention)
+            ready = lowered or self.lower_for_backend(module)
+            return backend.build_for_link(ready, convention, cache.remember)
 
         phases = repr([(phase.name, self._options(phase)) for phase in self.pipeline])
         parts = [self.settings.backend, phases, convention.outline.text, *module_parts(module)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import math
 import os
 import re
@@ -14,11 +15,12 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stepwell.cache import digest
+from stepwell.cache import DiskCache, digest
 from stepwell.ir import Module
 from stepwell.printer import print_module
 
 _IMPORTED_AT = time.time_ns()
+_SECOND = 10**9
 _LARGEST_READ = 1 << 20  # a larger file is known by its size and times
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 _VERSIONED = {"numpy", "llvmlite", "pluggy"}
@@ -32,34 +34,47 @@ class Sources:
     """
 
     def __init__(self, own: Iterable[str], foreign: Iterable[str]) -> None:
-        self._paths: list[str] = []
+        self._changed_at: dict[str, int] = {}
         self._parts: list[str | bytes] = [sys.version]
         self._seen = {*own, *foreign}
         self._imported: set[str] = set()
-        self._is_old = True
         try:
-            is_whole = all(self._add(name, name in foreign) for name in sorted(self._seen))
+            is_whole = self._add_own(sorted(own)) and all(map(self._add, sorted(foreign)))
             while pending := sorted(self._imported - self._seen - sys.stdlib_module_names):
                 self._seen.update(pending)
                 for name in pending:
                     self._add_dependency(name)
         except (OSError, ImportError, ValueError):
             is_whole = False
-        self.digest = digest(self._parts) if is_whole and self._is_old else None
+        is_old = all(at < _IMPORTED_AT for at in self._changed_at.values())
+        self.digest = digest(self._parts) if is_whole and is_old else None
         self._parts.clear()
 
     def are_unchanged(self) -> bool:
         try:
-            return all(os.stat(path).st_ctime_ns < _IMPORTED_AT for path in self._paths)
+            return all(os.stat(path).st_ctime_ns < _IMPORTED_AT for path in self._changed_at)
         except OSError:
             return False
 
-    def _add(self, package: str, follows_imports: bool) -> bool:
+    def _add_own(self, packages: Iterable[str]) -> bool:
+        """These are many, so the cache keeps their digest under their paths, sizes and times."""
+        listed = [list(_files_of(package)) for package in packages]
+        files, disk = list(itertools.chain(*listed)), DiskCache.of_user()
+        key = digest(part for _, path in files for part in (path, self._stamp(path, os.stat(path))))
+        if (found := disk.read(key)) is None:
+            contents = (part for name, path in files for part in (name, self._content(path)))
+            found = digest(contents).encode()
+            if all(map(_would_show_a_change, self._changed_at.values())):
+                disk.write(key, found)
+        self._parts.append(found)
+        return all(listed)
+
+    def _add(self, package: str) -> bool:
         files = list(_files_of(package))
         for name, path in files:
             content = self._content(path)
             self._parts += [name, content]
-            if follows_imports and name.endswith(".py"):
+            if name.endswith(".py"):
                 self._imported.update(_imports_in(content))
         return bool(files)
 
@@ -72,8 +87,7 @@ class Sources:
             os.close(file)
 
     def _stamp(self, path: str, info: os.stat_result) -> bytes:
-        self._paths.append(path)
-        self._is_old &= info.st_ctime_ns < _IMPORTED_AT
+        self._changed_at[path] = info.st_ctime_ns
         return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
 
     def _add_dependency(self, package: str) -> None:
@@ -81,10 +95,15 @@ class Sources:
         files = [] if package in _VERSIONED else list(_files_of(package))
         installed = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
         if files and not files[0][1].startswith(installed):
-            self._add(package, follows_imports=True)
+            self._add(package)
             return
         for name, path in files:
             self._parts += [name, self._stamp(path, os.stat(path))]
+
+
+def _would_show_a_change(changed_at: int) -> bool:
+    """Not a time that the next write may get too, nor a whole second, as images give every file."""
+    return changed_at < _IMPORTED_AT - _SECOND and changed_at % _SECOND != 0
 
 
 @functools.cache

@@ -6,16 +6,19 @@ import signal
 import struct
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import stepwell
-from stepwell import Compiler, Phase, registry
-from stepwell.cache import RECENT, DiskCache
+from stepwell import Compiler, Phase, fingerprint, registry
+from stepwell.cache import RECENT
+from stepwell.fingerprint import Sources
 from stepwell_numpy.testing import assert_matches
 
 X = np.arange(6.0)
@@ -57,7 +60,8 @@ def said(process):
 
 
 def entries():
-    return sorted(Path("cache").glob("*.swc"))
+    """Those that hold code. A short one may hold the digest of Stepwell's files."""
+    return sorted(path for path in Path("cache").glob("*.swc") if path.stat().st_size > 100)
 
 
 def test_another_process_finds_the_code_until_a_helper_is_edited():
@@ -69,7 +73,7 @@ def test_another_process_finds_the_code_until_a_helper_is_edited():
 def test_eight_processes_race_on_an_empty_cache():
     outputs = list(map(said, [start() for _ in range(8)]))
     assert {line.split()[0] for line in outputs} == {"2097152.0"}
-    assert len(entries()) == 4 and not list(Path("cache").glob("*.part"))
+    assert len(entries()) == 3 and not list(Path("cache").glob("*.part"))
     assert said(start()) == WARM
 
 
@@ -90,7 +94,7 @@ def test_damaged_files_are_replaced():
 def test_a_full_disk_and_a_process_killed_while_writing():
     full = "import resource, signal; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     assert said(start(full)) == COLD
-    assert not DiskCache.of_user().files()
+    assert not entries() and not list(Path("cache").glob("*.part"))
     no_core = "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
     killed = start(f"{full}; {no_core}; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)")
     assert (said(killed), killed.returncode) == ("", -signal.SIGXFSZ)
@@ -144,6 +148,22 @@ def test_a_changed_plugin_never_gives_stale_code(monkeypatch):
     assert factor() == (6, 0)
     monkeypatch.setenv("TOY", "5")
     assert factor() == (30, 0)
+
+
+def test_stepwell_s_own_files_are_read_again_only_if_they_may_have_changed(monkeypatch):
+    def digest_and_reads(seconds_later):
+        monkeypatch.setattr(fingerprint, "_IMPORTED_AT", time.time_ns() + seconds_later * 10**9)
+        with mock.patch.object(Sources, "_content", autospec=True, side_effect=read) as reading:
+            return Sources(["helper"], []).digest, reading.call_count
+
+    monkeypatch.syspath_prepend(".")
+    read, file = Sources._content, Path("helper.py")
+    (first, _), before = digest_and_reads(0), file.stat()
+    assert [digest_and_reads(n) for n in (0, 2, 2)] == [(first, 1), (first, 1), (first, 0)]
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # an edit that keeps the size and the date
+        file.write_text(file.read_text().replace("2", "3"))
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert digest_and_reads(2)[0] not in (first, None)
 
 
 def hits(function, *args, change=lambda compiler: None, **options):

@@ -25,6 +25,7 @@ from stepwell_buffer.strides import duplicate, position, strided, strides_of
 from stepwell_buffer.testing import audit
 from stepwell_llvm import heap, runtime
 from stepwell_llvm.linker import Library
+from stepwell_llvm.machine import host
 from stepwell_llvm.words import read, write
 
 FIXED, SIZED = BufferType(I64, (4,)), BufferType(I64, (None,))
@@ -221,7 +222,8 @@ class CountingHeap(heap.Heap):
 @functools.cache
 def counting_symbols():
     functions = CountingHeap().functions()
-    library = Library([runtime.object_code(functions)], [each.name for each in functions], {})
+    code = host().glue_code(runtime.text_of(functions))
+    library = Library([code], [each.name for each in functions], {})
     library.keep_for_good()
     return library.addresses
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["stepwell_llvm.entry", "stepwell_llvm.runtime"]  # while LLVM assembles
+
 import ctypes
 from collections.abc import Collection, Sequence
 
 from stepwell import CompileError, Module, Rule
+from stepwell.backend import Remember
 from stepwell.convention import Convention
 from stepwell.structure import extern
 from stepwell_affine.loops import spawn
-from stepwell_llvm import callbacks, runtime
+from stepwell_llvm import callbacks
 from stepwell_llvm.emitter import Emitter
 from stepwell_llvm.entry import EntryBuilder
 from stepwell_llvm.image import Image
 from stepwell_llvm.machine import host
+from stepwell_llvm.overlap import overlapped
 from stepwell_llvm.polling import Polls
+from stepwell_llvm.runtime import prepare, text_of
 from stepwell_llvm.words import c_function
 
 
@@ -29,17 +34,25 @@ def _require_externs(module: Module, defined: Collection[str]) -> None:
                 raise CompileError(f"the process has no C function {name!r}", op.location) from None
 
 
-def build(module: Module, rules: Sequence[Rule], convention: Convention) -> Image:
+def build(
+    module: Module, rules: Sequence[Rule], convention: Convention, remember: Remember | None
+) -> Image:
+    """With `remember`, this also prepares the runtime, while LLVM is at work."""
     if module.main.attrs.get("c"):
         raise CompileError(f"@{module.main.name} is a C function, which Python cannot enter")
-    polls, is_threaded = Polls(module), spawn in module.axioms
+    polls = Polls(module)
     emitter = Emitter(module, rules, host().triple, polls)
     _require_externs(module, emitter.symbols.values())
     text = emitter.text()
     sites = callbacks.sites_of(module, emitter.callbacks, convention.callbacks)
-    listens = bool(polls.failing) or is_threaded
-    entry = EntryBuilder(emitter, convention, listens)
-    glue = entry.functions() + ([c_function(callbacks.call_python)] if sites else [])
-    parts = ["memory", *["interrupts"] * listens, *["threads"] * is_threaded]
-    objects = [host().object_code(text), runtime.object_code(glue)]
-    return Image(objects, parts, emitter.failures, sites)
+
+    def write_glue() -> str:
+        if remember:
+            prepare(remember)
+        listens = bool(polls.failing) or spawn in module.axioms
+        entry = EntryBuilder(emitter, convention, listens).functions()
+        return text_of(entry + ([c_function(callbacks.call_python)] if sites else []))
+
+    with host().assembling(text) as assemble:
+        code, glue = overlapped(assemble, write_glue)
+    return Image([code, host().glue_code(glue)], emitter.failures, sites)

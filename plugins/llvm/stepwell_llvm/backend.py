@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+# A command or a cached function needs few of these.
+__lazy_modules__ = [
+    "stepwell_llvm.assembler",
+    "stepwell_llvm.export.assembler",
+    "stepwell_llvm.export.processors",
+    "stepwell_llvm.loader",
+    "stepwell_llvm.machine",
+    "stepwell_llvm.polling",
+]
+
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from stepwell import Axiom, CachingBackend, Module, Target
 from stepwell.backend import Linker, Processor, Remember
 from stepwell.errors import DisabledPluginError
+from stepwell_llvm.assembler import build
 from stepwell_llvm.emitter import Emitter
+from stepwell_llvm.export.assembler import export
+from stepwell_llvm.export.processors import machine_for
 from stepwell_llvm.image import Image
+from stepwell_llvm.loader import load
+from stepwell_llvm.machine import Machine, host
+from stepwell_llvm.polling import Polls
 
 if TYPE_CHECKING:
     from stepwell.convention import Convention
     from stepwell.exporting import Exportable
     from stepwell.registry import Registry
-    from stepwell_llvm.machine import Machine
 
 
 class LlvmBackend(CachingBackend):
@@ -26,12 +41,8 @@ class LlvmBackend(CachingBackend):
         self.rules = [rule for rules in registry.hook.stepwell_llvm_emitters() for rule in rules]
         self.axioms = {axiom for rule in self.rules for axiom in rule.axioms}
 
-    # Modules are imported as they are needed, since a command or a cached function needs few.
-
     @cached_property
     def machine(self) -> Machine:
-        from stepwell_llvm.machine import host
-
         return host()
 
     @cached_property
@@ -46,28 +57,21 @@ class LlvmBackend(CachingBackend):
         return axiom in self.axioms
 
     def code(self, module: Module) -> str:
-        from stepwell_llvm.polling import Polls
-
         return Emitter(module, self.rules, self.machine.triple, Polls(module)).text()
 
     def build(self, module: Module, convention: Convention) -> bytes:
-        from stepwell_llvm import assembler
+        return build(module, self.rules, convention, None).to_bytes()
 
-        return assembler.build(module, self.rules, convention).to_bytes()
+    def build_for_link(self, module: Module, convention: Convention, remember: Remember) -> bytes:
+        return build(module, self.rules, convention, remember).to_bytes()
 
     def link(self, image: bytes, convention: Convention, remember: Remember) -> Linker:
-        from stepwell_llvm import loader
-
-        return loader.load(Image.from_bytes(image), convention, remember)
+        return load(Image.from_bytes(image), convention, remember)
 
     def aimed_at(self, processor: Processor) -> LlvmBackend:
-        from stepwell_llvm.export.processors import machine_for
-
         aimed = type(self)(self.registry)
         aimed.machine = machine_for(processor)
         return aimed
 
     def export(self, program: Exportable, name: str | None) -> tuple[bytes, str]:
-        from stepwell_llvm.export import assembler
-
-        return assembler.export(program, name, self.rules, self.machine)
+        return export(program, name, self.rules, self.machine)

@@ -12,8 +12,6 @@ ENTRY = "stepwell_entry"
 
 class Image(NamedTuple):
     objects: Sequence[bytes]
-    runtime: Sequence[str]
-    """The parts of the runtime that it needs."""
     failures: Sequence[Sequence[str]]
     """The error and the message of each status."""
     sites: Sequence[Any]

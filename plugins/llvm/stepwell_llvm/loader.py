@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["stepwell_llvm.server"]  # for code that calls Python
+
 import ctypes
 import struct
 import sys
@@ -58,7 +60,7 @@ def load(image: Image, convention: Convention, remember: Remember) -> Linker:
         error, message = failures[status]
         return convention.exception(error, message.format(*details))
 
-    imports = runtime.symbols(image.runtime, remember)
+    imports = runtime.symbols(remember)
     server = Server(image.sites, convention, imports) if image.sites else None
     named = _named_objects(convention) | {"sw.make_exception": make_exception, "sw.server": server}
     library = Library(image.objects, [ENTRY], imports | {n: id(each) for n, each in named.items()})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,9 @@ class Machine:
         return self._target_machine(0)
 
     def _target_machine(self, level: int) -> Any:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
+        is_native = self.triple == llvm.get_process_triple()
+        (llvm.initialize_native_target if is_native else llvm.initialize_all_targets)()
+        (llvm.initialize_native_asmprinter if is_native else llvm.initialize_all_asmprinters)()
         make = llvm.Target.from_triple(self.triple).create_target_machine
         return make(self.cpu, self.features, opt=level, reloc="pic", codemodel="default")
 
@@ -92,11 +93,20 @@ class Machine:
         with self._exclusively():
             return str(self._tuned.emit_assembly(module))
 
-    def object_code(self, text: str, optimize: bool = True) -> bytes:
-        with COMPILING:
-            module = self.optimized(text) if optimize else self._parse(text)
-        with self._exclusively(), module:
-            return bytes((self._tuned if optimize else self._quick).emit_object(module))
+    def object_code(self, text: str) -> bytes:
+        with self.assembling(text) as assemble:
+            return assemble()
+
+    @contextmanager
+    def assembling(self, text: str) -> Iterator[Callable[[], bytes]]:
+        """Gives the last and longest step to object code, which is one call into LLVM."""
+        with COMPILING, self.optimized(text) as module, self._exclusively():
+            yield functools.partial(self._tuned.emit_object, module)
+
+    def glue_code(self, text: str) -> bytes:
+        """Object code that is not worth the time that optimizing it would take."""
+        with COMPILING, self._parse(text) as module:
+            return bytes(self._quick.emit_object(module))
 
 
 def _set_options(options: Mapping[str, bool]) -> None:
