@@ -41,6 +41,12 @@ class Scope:
         self.ops: list[Op] = []
         self.known: dict[Any, tuple[Value, ...]] = {}
 
+    def lookup(self, key: Any, outermost: Scope) -> tuple[Value, ...] | None:
+        scope = self
+        while (found := scope.known.get(key)) is None and scope is not outermost and scope.parent:
+            scope = scope.parent
+        return found
+
     def close(self, yields: Yields) -> Region:
         return Region(self.params, self.ops, as_values(yields), prune=True)
 
@@ -77,18 +83,18 @@ class Builder:
         """
         if bodies:
             return self.place(self.draft(axiom, operands, attrs, bodies))
-        key = (axiom, operands, _attrs_key(attrs) if attrs else ())
-        home = self._innermost_home(axiom, operands)
-        found = home.known.get(key) if axiom.floats else self._lookup(key, home)
-        if found is None:
-            op = Op(axiom, operands, attrs, self.location)
-            signature = (axiom, key[2], *[value.type for value in operands])
-            if (types := self._typed.get(signature)) is None:
-                types = self._typed[signature] = axiom.result_types(op)
-            op.seal((), types)
-            op.is_normal = is_normal
-            found = self._settle(op, key, home if axiom.floats else self.scope, not is_normal)
-        return found
+        attrs_key = _attrs_key(attrs) if attrs else None
+        key, home = (axiom, operands, attrs_key), self._innermost_home(axiom, operands)
+        scope = home if axiom.floats else self.scope
+        if (found := scope.lookup(key, home)) is not None:
+            return found
+        op = Op(axiom, operands, attrs, self.location)
+        signature = (axiom, attrs_key, *[value.type for value in operands])
+        if (types := self._typed.get(signature)) is None:
+            types = self._typed[signature] = axiom.result_types(op)
+        op.seal((), types)
+        op.is_normal = is_normal
+        return self._settle(op, key, scope, not is_normal)
 
     def draft(
         self,
@@ -138,18 +144,19 @@ class Builder:
 
     def place(self, op: Op, normalize: bool = True) -> tuple[Value, ...]:
         """Add a finished op: a draft, or one that an earlier version of the function holds."""
-        key = None
-        if not op.effects and (op.axiom.by_structure or not op.regions):
-            key = _fingerprint(op, {})
-            found = self._lookup(key, self._innermost_home(op.axiom, op.operands))
-            if found is not None:
+        axiom, key, scope = op.axiom, None, self.scope
+        if not op.effects and (axiom.by_structure or not op.regions):
+            attrs_key = _attrs_key(op.attrs) if op.attrs else None
+            key = _fingerprint(op, {}) if op.regions else (axiom, op.operands, attrs_key)
+            home = self._innermost_home(axiom, op.operands)
+            if (found := scope.lookup(key, home)) is not None:
                 return found
-        scope = self._innermost_home(op.axiom, op.operands) if op.axiom.floats else self.scope
+            scope = home if axiom.floats else scope
         return self._settle(op, key, scope, normalize)
 
     def remember(self, key: Any, build: Callable[[], Yields]) -> tuple[Value, ...]:
         """What `build` gives, unless it has run under this key where its values are in sight."""
-        found = self._lookup(key, self.top)
+        found = self.scope.lookup(key, self.top)
         if found is None:
             found = self.scope.known[key] = as_values(build())
         return found
@@ -213,12 +220,6 @@ class Builder:
                 innermost = home
         return innermost
 
-    def _lookup(self, key: Any, outermost: Scope) -> tuple[Value, ...] | None:
-        scope = self.scope
-        while (found := scope.known.get(key)) is None and scope is not outermost and scope.parent:
-            scope = scope.parent
-        return found
-
 
 class _Unsettled(Exception):
     def __init__(self) -> None:
@@ -272,12 +273,11 @@ def as_values(given: Yields) -> tuple[Value, ...]:
 _NOT_OWN_KEY = (float, tuple)
 
 
-def _attrs_key(attrs: Mapping[str, Any]) -> tuple[Any, ...]:
-    items = sorted(attrs.items())
-    for at, (name, value) in enumerate(items):
+def _attrs_key(attrs: Mapping[str, Any]) -> Any:
+    for value in attrs.values():
         if isinstance(value, _NOT_OWN_KEY):
-            items[at] = name, _literal_key(value)
-    return tuple(items)
+            return frozenset(zip(attrs, map(_literal_key, attrs.values())))  # noqa: B905
+    return frozenset(attrs.items())
 
 
 def _literal_key(value: Any) -> Any:
@@ -292,7 +292,7 @@ def _literal_key(value: Any) -> Any:
 def _fingerprint(op: Op, numbers: dict[Value, int]) -> tuple[Any, ...]:
     """A key that two ops share if they differ only in the identity of the values inside them."""
     key: list[Any] = [op.axiom, tuple([numbers.get(v, v) for v in op.operands])]
-    key.append(_attrs_key(op.attrs))
+    key.append(_attrs_key(op.attrs) if op.attrs else None)
     for region in op.regions:
         for param in region.params:
             numbers[param] = len(numbers)

@@ -6,6 +6,8 @@ appears whole or not at all, and equal keys hold equally good code.
 
 from __future__ import annotations
 
+__lazy_modules__ = ["platformdirs"]  # needless if the environment names the folder
+
 import contextlib
 import hashlib
 import os
@@ -14,6 +16,8 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+
+import platformdirs
 
 from stepwell.errors import ConfigError
 
@@ -119,8 +123,6 @@ class DiskCache(NamedTuple):
 
 def _usual_folder() -> str:
     """For a user with no home, a place where nothing can be stored."""
-    import platformdirs  # here, as the environment may make it needless
-
     with contextlib.suppress(RuntimeError, KeyError):
         if os.path.isabs(folder := platformdirs.user_cache_dir("stepwell", appauthor=False)):
             return folder

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+# The first two import NumPy, and compiling Python has no use for the others.
+__lazy_modules__ = [
+    "stepwell.caching",
+    "stepwell.convention",
+    "stepwell.parser",
+    "stepwell.reproducer",
+]
+
 import reprlib
 from collections.abc import Collection, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepwell import debugging, registry
 from stepwell.axiom import Axiom
 from stepwell.backend import Backend, CachingBackend, Entry, Linker
+from stepwell.caching import CodeCache
 from stepwell.config import Settings
+from stepwell.convention import Convention
 from stepwell.errors import (
     CompileError,
     ConfigError,
@@ -25,11 +35,10 @@ from stepwell.fingerprint import module_parts
 from stepwell.garbage import collecting_rarely
 from stepwell.ir import Module
 from stepwell.locking import COMPILING
+from stepwell.parser import parse_module
 from stepwell.phase import Context, Phase, matching, ordered, verify_after
+from stepwell.reproducer import save_reproducer
 from stepwell.rewrite import Rule, rules_by_axiom
-
-if TYPE_CHECKING:
-    from stepwell.convention import Convention
 
 
 class Compiler:
@@ -109,8 +118,6 @@ class Compiler:
         return {**phase.options, **given}
 
     def parse(self, text: str, file: str = "<string>") -> Module:
-        from stepwell.parser import parse_module  # here, as compiling Python has no use for it
-
         known = self.registry
         return parse_module(text, known.axioms, known.types, file, self._explain_unknown)
 
@@ -140,8 +147,6 @@ class Compiler:
             if after is not module and (self.verifies or debugging.current().verify):
                 verify_after(phase, after)
         except Exception as error:
-            from stepwell.reproducer import save_reproducer  # here, as it is seldom needed
-
             fault = _blamed(phase, error)
             changed = self.settings.phases.get(phase.name, {})
             advice = save_reproducer(module, phase.name, self.settings.backend, changed)
@@ -181,8 +186,6 @@ class Compiler:
     def _load_through_cache(
         self, backend: CachingBackend, module: Module, convention: Convention
     ) -> Linker:
-        from stepwell.caching import CodeCache  # here, as it imports NumPy
-
         observers = self.registry.hook.stepwell_after_phase.get_hookimpls()
         is_watched = self.verifies or observers or debugging.current() != debugging.Debug()
         lowered, is_hit = self.lower_for_backend(module) if is_watched else None, True
@@ -203,8 +206,6 @@ class Compiler:
     @collecting_rarely()
     def compile(self, module: Module) -> Entry:
         """The module's first function, as one that takes C-ordered arrays and NumPy scalars."""
-        from stepwell.convention import Convention  # here, as it imports NumPy
-
         convention = Convention.plain(module.main)
 
         def misfit(*args: Any, **kwargs: Any) -> None:

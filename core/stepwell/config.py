@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["tomllib"]  # needed only if there is a file
+
 import os
 import re
 import reprlib

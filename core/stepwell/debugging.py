@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["difflib"]  # needed only to print changes
+
 import difflib
 import re
 import sys

@@ -1,5 +1,7 @@
 """The errors that Stepwell reports to people."""
 
+__lazy_modules__ = ["difflib", "unicodedata"]  # needed only for a message
+
 import difflib
 import linecache
 import unicodedata

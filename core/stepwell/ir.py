@@ -44,10 +44,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
 class Value:
     """A result of `op`, or a parameter of one of its regions (of a function, if `op` is None).
 
-    Python's operators build ops, as `Type.operators` says. `==` stays identity.
+    `constant` is the Python value of a constant, or None. Python's operators build ops, as
+    `Type.operators` says. `==` stays identity.
     """
 
-    __slots__ = ("index", "is_param", "memo", "op", "serial", "type")
+    __slots__ = ("constant", "index", "is_param", "memo", "op", "serial", "type")
 
     def __init__(self, type: Type, op: Op | None, index: int, is_param: bool = False) -> None:
         self.type: Any = type
@@ -56,12 +57,7 @@ class Value:
         self.is_param = is_param
         self.serial = next(_serials)  # a value is always younger than those it depends on
         self.memo: Any = None  # for the plugin that owns the type, to cache what it derives
-
-    @property
-    def constant(self) -> Any:
-        """The Python value of a constant, or None."""
-        op = self.op
-        return op.attrs["value"] if op is not None and op.axiom.name == "const" else None
+        self.constant: Any = op.attrs.get("value") if op and op.axiom.name == "const" else None
 
     def made_by(self, axiom: Axiom) -> Op | None:
         """The op that has this value as a result, if it is an instance of `axiom`."""
@@ -148,15 +144,14 @@ class Op:
     @property
     def uses(self) -> tuple[Value, ...]:
         """The operands, then what the regions capture."""
-        if not self.regions:
-            return self.operands
-        return self.operands + tuple(v for region in self.regions for v in region.captures)
+        uses = self.operands
+        for region in self.regions:
+            uses += tuple(region.captures)
+        return uses
 
     def walk(self) -> Iterator[Op]:
         """This op, then every op inside it."""
-        yield self
-        for region in self.regions:
-            yield from region.walk()
+        return iter(_with_inner_ops([self], []))
 
     def __repr__(self) -> str:
         return f"<op {self.axiom.name}>"
@@ -177,29 +172,31 @@ class Region:
         """With `prune`, ops that have no observable effect and no user are left out."""
         self.params = tuple(params)
         self.yields = tuple(yields)
-        self.axioms: set[Axiom] = set()
-        self.effects = 0
         self.idle: set[Op] = set()  # at any depth, those that serve only to pass tokens on
+        axioms, effects, kept = set(), 0, []
         needed = dict.fromkeys(self.yields, True)
-        kept = []
         for op in reversed(ops):
             used = wanted = False
             for result in op.results:
-                if needed.pop(result, False):
+                if result in needed:
+                    del needed[result]
                     used, wanted = True, wanted or not result.type.erased
-            if prune and not used and not op.effects & Effect.OBSERVABLE:
-                continue
-            if used and not (wanted or op.regions or op.effects & Effect.OBSERVABLE):
-                self.idle.add(op)
+            if not (wanted or op.effects & Effect.OBSERVABLE):
+                if prune and not used:
+                    continue
+                if used and not op.regions:
+                    self.idle.add(op)
             kept.append(op)
-            self.axioms.add(op.axiom)
-            self.effects |= op.effects
+            axioms.add(op.axiom)
+            effects |= op.effects
             for value in op.operands:
                 needed[value] = True
             for region in op.regions:
-                self.axioms |= region.axioms
+                axioms |= region.axioms
                 self.idle |= region.idle
                 needed.update(region.captures)
+        self.axioms: set[Axiom] = axioms
+        self.effects: int = effects
         for param in self.params:
             needed.pop(param, None)
         self.ops = tuple(reversed(kept))
@@ -207,11 +204,16 @@ class Region:
         self.captures: dict[Value, bool] = needed
 
     def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            if op.regions:
-                yield from op.walk()
-            else:
-                yield op
+        return iter(_with_inner_ops(self.ops, []))
+
+
+def _with_inner_ops(ops: Sequence[Op], found: list[Op]) -> list[Op]:
+    """A list, since nested generators would pass each op up through every level."""
+    for op in ops:
+        found.append(op)
+        for region in op.regions:
+            _with_inner_ops(region.ops, found)
+    return found
 
 
 @dataclass(frozen=True, eq=False)

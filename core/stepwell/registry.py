@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["difflib"]  # needed only for a name that is not known
+
 import difflib
 import functools
 import inspect
@@ -121,11 +123,10 @@ class Registry:
             with _blaming(each.plugin_name, "in stepwell_rules"):
                 given: Any = None if each.argnames else each.function()
                 names = list(given) if isinstance(given, Mapping) else []
-            for name in names:
+            for name in (name for name in names if name not in self.phases):
                 owner = name.partition(".")[0]
                 is_near = difflib.get_close_matches(name, self.phases, cutoff=_NEARLY_EQUAL)
-                is_meant = owner in self.plugins or (is_near and owner not in installed(PLUGINS))
-                if name not in self.phases and is_meant:
+                if owner in self.plugins or (is_near and owner not in installed(PLUGINS)):
                     cause = f"plugin {each.plugin_name} has rules for {name!r}, which is no phase"
                     raise PluginError(cause, hint=suggest(name, self.phases))
 

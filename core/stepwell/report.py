@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["html"]  # needed only for a page
+
 import html
 import itertools
 import linecache

@@ -67,16 +67,17 @@ class Rewriter:
         return tuple(new)
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
+        values, count = self.values, len(old)
         # Equal counts pair off, unless one type vanishes and another makes up for it.
-        if len(old) == len(new) and (len(old) < 2 or all(map(self.convert, types_of(old)))):
-            for before, after in zip(old, new):  # noqa: B905 (a keyword makes zip slow)
-                if before is not after or before in self.values:
-                    self.values[before] = after
+        if count == len(new) and (count < 2 or all(map(self.convert, types_of(old)))):
+            for at, before in enumerate(old):
+                if before is not new[at] or before in values:
+                    values[before] = new[at]
             return
         rest = iter(new)
         for value in old:
             parts = tuple(next(rest) for _ in self.convert(value.type))
-            self.values[value] = parts[0] if len(parts) == 1 else parts
+            values[value] = parts[0] if len(parts) == 1 else parts
 
     def converted(self, values: Iterable[Value]) -> list[Type]:
         return [type for value in values for type in self.convert(value.type)]
@@ -118,12 +119,16 @@ class Rewriter:
         self.bind(op.results, builder.place(op, False) if is_kept else self.clone(op))
 
     def is_untouched(self, op: Op) -> bool:
-        return (
-            self.reuses
-            and self.values.keys().isdisjoint(op.uses)
-            and all(r.axioms.isdisjoint(self.rules) and not r.idle for r in op.regions)
-            and all(self.convert(value.type) == (value.type,) for value in op.results)
-        )
+        if not (self.reuses and self.values.keys().isdisjoint(op.operands)):
+            return False
+        for region in op.regions:
+            is_changed = region.idle or not self.values.keys().isdisjoint(region.captures)
+            if is_changed or not region.axioms.isdisjoint(self.rules):
+                return False
+        for value in op.results:  # noqa: SIM110 (a generator would take twice as long)
+            if self.convert(value.type) != (value.type,):
+                return False
+        return True
 
     def clone(self, op: Op, **attrs: Any) -> tuple[Value, ...]:
         """The same op on the new operands, with `attrs` added to its own."""
@@ -157,7 +162,8 @@ class Rewriter:
 def _are_alike(op: Op, operands: Sequence[Value]) -> bool:
     """Whether no operand has become a constant, or the same as another."""
     for old, new in zip(op.operands, operands):  # noqa: B905
-        if new is not old and (new.constant is not None or operands.count(new) > 1):
+        is_newly_constant = new.constant is not None and old.constant is None
+        if new is not old and (is_newly_constant or operands.count(new) > 1):
             return False
     return True
 

@@ -61,16 +61,20 @@ def index(given: Index) -> Value:
     """The canonical value of an integer or a polynomial."""
     if isinstance(given, Value):
         return given
-    polynomial = _recombined(Form.of(given))
-    terms = polynomial.ordered()
+    if not isinstance(given, Form):
+        return const(value=wrapped(given), type=INDEX)
+    if (number := given.constant) is not None:
+        return index(number)
+    polynomial = _recombined(given)
+    terms, offset = polynomial.ordered(), polynomial.offset
     if not terms:
-        return const(value=wrapped(polynomial.offset), type=INDEX)
-    operands = [_product(monomial) for monomial, _ in terms]
+        return index(offset)
+    operands = tuple([_product(monomial) for monomial, _ in terms])
     coefficients = tuple([coefficient for _, coefficient in terms])
-    if coefficients == (1,) and not polynomial.offset:
+    if coefficients == (1,) and not offset:
         return operands[0]
-    attrs = {"coefficients": coefficients, "offset": polynomial.offset}
-    return active().emit(sum_, tuple(operands), attrs, is_normal=True)[0]
+    attrs = {"coefficients": coefficients, "offset": offset}
+    return active().emit(sum_, operands, attrs, is_normal=True)[0]
 
 
 def _product(atoms: tuple[Value, ...]) -> Value:

@@ -25,7 +25,7 @@ class Form:
 
     @staticmethod
     def of(number: Form | int) -> Form:
-        return number if isinstance(number, Form) else Form({(): number} if number else {})
+        return number if isinstance(number, Form) else Form({(): number}) if number else _ZERO
 
     @staticmethod
     def atom(value: Value) -> Form:
@@ -42,7 +42,7 @@ class Form:
 
     @property
     def atoms(self) -> set[Value]:
-        return {atom for monomial in self.terms for atom in monomial}
+        return set().union(*self.terms)
 
     def __add__(self, other: Form | int) -> Form:
         return self.plus(other, 1)
@@ -51,9 +51,15 @@ class Form:
         return self.plus(other, -1)
 
     def plus(self, other: Form | int, times: int) -> Form:
+        if not isinstance(other, Form):
+            other = Form.of(other)
+        if not (other.terms and times):
+            return self
+        if times == 1 and not self.terms:
+            return other
         terms = dict(self.terms)
-        for monomial, coefficient in other.terms.items() if type(other) is Form else [((), other)]:
-            if total := terms.get(monomial, 0) + coefficient * times:  # type: ignore[operator]
+        for monomial, coefficient in other.terms.items():
+            if total := terms.get(monomial, 0) + coefficient * times:
                 terms[monomial] = total
             else:
                 terms.pop(monomial, None)
@@ -64,12 +70,12 @@ class Form:
 
     def __mul__(self, other: Form | int) -> Form:
         if isinstance(other, int):
-            scaled = {monomial: c * other for monomial, c in self.terms.items() if other}
-            return self if other == 1 else Form(scaled)
-        for number, rest in ((other.constant, self), (self.constant, other)):
-            if number is not None:
-                return rest * number
-        total = Form({})
+            return _ZERO.plus(self, other)
+        if (number := self.constant) is not None:
+            return _ZERO.plus(other, number)
+        if (number := other.constant) is not None:
+            return _ZERO.plus(self, number)
+        total = _ZERO
         for theirs, scale in other.terms.items():
             total += Form({_product(ours + theirs): c * scale for ours, c in self.terms.items()})
         return total
@@ -124,11 +130,16 @@ class Form:
     def ordered(self) -> list[tuple[Monomial, int]]:
         """The terms but the constant, those of old atoms first, so that outer loops' parts lead."""
         terms = [term for term in self.terms.items() if term[0]]
-        return sorted(terms, key=lambda term: [atom.serial for atom in reversed(term[0])])
+        if len(terms) > 1:
+            terms.sort(key=lambda term: [atom.serial for atom in reversed(term[0])])
+        return terms
 
     def __repr__(self) -> str:
         names = ("*".join([str(c), *(f"#{a.serial}" for a in m)]) for m, c in self.terms.items())
         return " + ".join(names) or "0"
+
+
+_ZERO = Form({})
 
 
 def _rank(monomial: Monomial) -> tuple[int, list[int]]:

@@ -78,22 +78,21 @@ def _facts(value: Value) -> _Facts:
 
 
 def form(index: Value | Form | int) -> Form:
-    if not isinstance(index, Value):
-        return Form.of(index)
-    return (index.memo or _facts(index)).form
+    if isinstance(index, Value):
+        return (index.memo or _facts(index)).form
+    return index if isinstance(index, Form) else Form.of(index)
 
 
 def interval(index: Value | Form) -> tuple[int, int]:
     """Constants between which the index lies."""
-    polynomial = form(index)
+    polynomial = index if isinstance(index, Form) else form(index)
     if polynomial.interval is None:
         least = greatest = 0
         for monomial, coefficient in polynomial.terms.items():
             low = high = coefficient
             for atom in monomial:
                 a, b = (atom.memo or _facts(atom)).interval
-                corners = (low * a, low * b, high * a, high * b)
-                low, high = min(corners), max(corners)
+                low, _, _, high = sorted((low * a, low * b, high * a, high * b))
             least, greatest = least + low, greatest + high
         polynomial.interval = least, greatest
     return polynomial.interval
