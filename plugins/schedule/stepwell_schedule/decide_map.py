@@ -71,6 +71,8 @@ def decide(kernel: Kernel, site: Site) -> None:
         if shared := _rows_that_share_reads(kernel, order, lane, across):
             rows = costs.guess(kernel.extents[kernel.axes[shared[0]]])
             vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
+            if vectors * _ROWS_SHARING_A_READ >= site.target.vector_registers:
+                lanes, vectors = lanes // 2, vectors // 2  # or the tile would spill
             room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
         elif vector == order[-1] and order[1:] and _rows_overlap(kernel, *order[-2:]):
