@@ -62,7 +62,9 @@ def loop(type, step, chains=1):
       %i1 = add i64 %i, 1  %more = icmp ult i64 %i1, %trips  br i1 %more, label %trip, label %again
     again: %r1 = add i64 %r, 1  %on = icmp ult i64 %r1, %rounds  br i1 %on, label %round, label %end
     end: {stores}  ret void }}"""
-    library = Library([host().object_code(f'target triple = "{host().triple}"' + text)], ["run"], {})
+    library = Library(
+        [host().object_code(f'target triple = "{host().triple}"' + text)], ["run"], {}
+    )
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(library.addresses["run"])
     function.library, function.chains = library, chains
     return function
@@ -72,9 +74,7 @@ DOUBLES, FLOATS = f"<{WIDTH // 8} x double>", f"<{WIDTH // 4} x float>"
 FMA = "%newN = call T @llvm.fma(T %oldN, T splat (E 0.5), T splat (E 1.0))"
 LOOPS = {
     "read": loop(DOUBLES, "%xN = load volatile T, ptr %aN  %newN = fadd T %oldN, %xN", 8),
-    "update": loop(
-        DOUBLES, "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %aN", 8
-    ),
+    "update": loop(DOUBLES, "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %aN", 8),
     "copy": loop(DOUBLES, "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %bN", 8),
     "fma f64": loop(DOUBLES, FMA.replace("E", "double"), CHAINS),
     "fma f32": loop(FLOATS, FMA.replace("E", "float"), CHAINS),
@@ -84,7 +84,7 @@ LOOPS = {
         "%xN = call T @llvm.sqrt(T %oldN)  %newN = fdiv T splat (double 3.0), %xN",
         CHAINS,
     ),
-    "integer chain": loop("i64", '%xN = xor T %oldN, %i  %newN = sub T %trips, %xN'),
+    "integer chain": loop("i64", "%xN = xor T %oldN, %i  %newN = sub T %trips, %xN"),
     "divide chain": loop(
         "double",
         "%xN = call T @llvm.fma(T %oldN, T 0.25, T 1.0)  %yN = fsub T 9.0, %xN"
@@ -142,7 +142,9 @@ def arithmetic(kind, count, threads=TARGET.threads):
 
 def lookups(kind, keys, size, threads):
     """Following each of the keys into a table."""
-    arrays = [(part.astype("i8"), np.zeros(size, "i8") + 1) for part in np.array_split(keys, threads)]
+    arrays = [
+        (part.astype("i8"), np.zeros(size, "i8") + 1) for part in np.array_split(keys, threads)
+    ]
     return kind, lambda: seconds_for(kind, arrays, len(keys) // threads // LOOPS[kind].chains)
 
 
@@ -187,7 +189,9 @@ def attention_needs(x, *weights_and_heads):
 
 def conv2d_needs(images, kernel, bias):
     (batch, height, width, _), (rows, columns, *_) = images.shape, kernel.shape
-    return [arithmetic("fma f32", batch * (height - rows + 1) * (width - columns + 1) * kernel.size)]
+    return [
+        arithmetic("fma f32", batch * (height - rows + 1) * (width - columns + 1) * kernel.size)
+    ]
 
 
 NEEDS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 from stepwell import Context, Function, Op, Region, Replacement, Rewriter, Rule, Type, Value, active
@@ -23,6 +24,7 @@ from stepwell_gpu.sinking import sink_reads
 from stepwell_mem.axioms import HOST
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.merge_kernels import KernelMerger
+from stepwell_schedule.swap_buffers import Swapper
 
 
 def _view_beside_its_buffer(new: Rewriter, op: Op) -> Replacement:
@@ -174,5 +176,7 @@ def run(function: Function, context: Context) -> Function:
     values = [*function.body.params, *(v for op in function.body.walk() for v in op.results)]
     if gpu.launch in function.body.axioms or any(v.type.space != HOST for v in roots(values)):
         return function
-    placement = Placement(sink_reads(RowSharer().apply(KernelMerger().apply(function))))
+    for rewriter in (Swapper(largest=math.inf), KernelMerger(), RowSharer()):
+        function = rewriter.apply(function)
+    placement = Placement(sink_reads(function))
     return _Offloader(placement).function(placement.function, on_host=_notes(placement))

@@ -1,0 +1,210 @@
+"""Have a time loop take turns between two buffers, where each trip would copy a whole grid.
+
+    for t: old = u.copy(); u[window] = f(old)  =>  for t: v[window] = f(u); u, v = v, u
+
+An update whose window was staged is such a copy too. What lies outside the window is copied over.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stepwell import Body, Effect, Function, Op, Replacement, Rewriter, Rule, Value, active
+from stepwell.structure import CARRIES, boolean, branch
+from stepwell_affine.algebra import choose
+from stepwell_affine.ranges import form
+from stepwell_arith.types import size_of
+from stepwell_buffer.axioms import alloc, allocate, copy, for_each, map_, read, write
+from stepwell_buffer.shaped import extents_of
+from stepwell_schedule import costs
+from stepwell_schedule.accesses import Access
+from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.neighbours import may_copy
+from stepwell_schedule.sparing import OutsideKernels
+from stepwell_schedule.trips import is_transparent, lent_memory
+
+_FEWEST_TRIPS = 4
+_FEWEST_ELEMENTS = 256
+
+
+class _Turn(NamedTuple):
+    """`kernel` fills the window of the grid that begins at `corner`, and `copying` can go."""
+
+    grid: Value
+    temporary: Value
+    kernel: Op
+    corner: Sequence[int]
+    copying: Op
+    is_staged: bool
+    """Whether the temporary holds the new window, and not the old grid."""
+
+
+def _window(op: Op) -> tuple[Value, list[int]] | None:
+    """The buffer and the corner, if a kernel writes one element at each point, a fixed way off."""
+    if op.axiom is not map_ or op.attrs or op.effects & Effect.FAIL:
+        return None
+    kernel = Kernel(op)
+    writes = [access for access in kernel.accesses if access.writes]
+    if not (kernel.is_leaf and len(writes) == 1 and kernel.writes_last):
+        return None
+    if (last := writes[0]).op not in kernel.ops or len(last.coordinates) != len(kernel.axes):
+        return None
+    corner = [
+        (form(at) - form(x)).constant for at, x in zip(last.coordinates, kernel.axes, strict=True)
+    ]
+    return None if None in corner else (last.buffer, corner)  # type: ignore[return-value]
+
+
+def _copied(op: Op) -> tuple[Value, list[int], Value] | None:
+    """The target, its corner and the source, if the op only copies all of a buffer."""
+    work = [each for each in op.regions[0].ops if each.effects] if op.axiom is map_ else []
+    if [each.axiom for each in work] != [read, write] or not (window := _window(op)):
+        return None
+    source = Access.of(work[0])
+    is_whole = source.buffer.type.shape == tuple(extent.constant for extent in op.operands)
+    is_copy = work[1].operands[1] is work[0].result and source.coordinates == op.regions[0].params
+    return (*window, source.buffer) if is_whole and is_copy else None
+
+
+def _writes(op: Op, buffer: Value) -> bool:
+    return any(x.axiom is write and x.operands[0] is buffer for x in op.walk())
+
+
+def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
+    made = {op.result for op in ops if op.axiom is alloc and op.attrs.keys() == {"type"}}
+    for at, op in enumerate(ops):
+        if (found := _copied(op)) is None:
+            continue
+        target, corner, source = found
+        if source in made and target not in made:
+            users = [each for each in ops if source in each.uses]
+            between = ops[ops.index(users[0]) + 1 : at]
+            is_stage = users[1:] == [op] and _window(users[0]) == (source, [0] * len(corner))
+            is_whole = is_stage and source.type.shape == tuple(
+                n.constant for n in users[0].operands
+            )
+            if is_whole and not any(target in each.uses for each in between):
+                yield _Turn(target, source, users[0], corner, op, is_staged=True)
+        elif target in made and target.type is source.type and not any(corner):
+            writer = next((each for each in ops[at + 1 :] if _writes(each, source)), None)
+            users = [each for each in ops if target in each.uses]
+            uses = (x for each in users[1:] for x in each.walk() if target in x.operands)
+            is_kept = users[0] is op and all(each.axiom is read for each in uses)
+            if writer and is_kept and (window := _window(writer)):
+                yield _Turn(source, target, writer, window[1], op, is_staged=False)
+
+
+def _copy_frame(turn: _Turn, target: Value, source: Value) -> None:
+    """One kernel for each axis, over what lies before and after the window along it."""
+    sizes = [extent.constant for extent in turn.kernel.operands]
+    for axis, (first, size) in enumerate(zip(turn.corner, sizes, strict=True)):
+
+        def point(*at: Value, axis: int = axis, first: int = first, size: int = size) -> None:
+            inside = [i + start for i, start in zip(at[:axis], turn.corner, strict=False)]
+            place = [*inside, choose(at[axis] < first, at[axis], at[axis] + size), *at[axis + 1 :]]
+            target[place] = source[place]
+
+        shape = target.type.shape
+        for_each([*sizes[:axis], shape[axis] - size, *shape[axis + 1 :]], point)
+
+
+class Swapper(OutsideKernels):
+    """`largest` is the most bytes of a grid for which a second one is worth its room in cache."""
+
+    def __init__(self, largest: float) -> None:
+        super().__init__(())
+        self.largest = largest
+        self.plans: dict[Op, list[_Turn]] = {}
+
+    def apply(self, function: Function) -> Function:
+        for op in function.body.walk() if function.attrs.get("distinct") else ():
+            if op.axiom in CARRIES and map_ in op.regions[0].axioms and (turns := self._plan(op)):
+                lent = lent_memory(function) if op.effects & Effect.FAIL else ()
+                self.plans[op] = [turn for turn in turns if turn.grid not in lent]
+        return self.function(function, reuse=False) if any(self.plans.values()) else function
+
+    def _plan(self, loop: Op) -> list[_Turn]:
+        (region,), found = loop.regions, dict[Value, _Turn]()
+        for turn in _turns(region.ops) if costs.trips(loop) >= _FEWEST_TRIPS else ():
+            grid, sizes = turn.grid, [extent.constant for extent in turn.kernel.operands]
+            is_plain = grid in region.captures and (grid.op is None or grid.made_by(alloc))
+            if not (is_plain and may_copy(grid) and grid.type.is_dense):
+                continue
+            is_passed_on = not {grid, turn.temporary}.isdisjoint((*loop.operands, *region.yields))
+            if None in (*sizes, *grid.type.shape) or is_passed_on:
+                continue
+            count = math.prod(grid.type.shape)
+            fits = _FEWEST_ELEMENTS <= count <= self.largest / size_of(grid.type.element)
+            is_apart = all(
+                turn.kernel not in (x.kernel, x.copying) and turn.copying is not x.kernel
+                for x in found.values()
+            )
+            # Without a frame, a copy may serve only its own point, and merging then removes it.
+            is_window = count <= 2 * math.prod(sizes) and (
+                turn.is_staged or math.prod(sizes) < count
+            )
+            if fits and is_window and is_apart:
+                found.setdefault(grid, turn)
+        return list(found.values()) if found and is_transparent(Kernel(loop)) else []
+
+    def visit(self, op: Op) -> None:
+        if not (turns := self.plans.get(op)):
+            super().visit(op)
+            return
+        (region,), active().location = op.regions, op.location
+        grids = self.all(turn.grid for turn in turns)
+        spares = [allocate(grid.type.element, extents_of(grid)) for grid in grids]
+        has_steady_frame = {
+            turn.grid: sum(_writes(each, turn.grid) for each in region.ops) == 1 for turn in turns
+        }
+        for turn, grid, spare in zip(turns, grids, spares, strict=True):
+            if has_steady_frame[turn.grid]:
+                _copy_frame(turn, spare, grid)
+
+        def trip(*args: Value) -> list[Value]:
+            count = len(region.params)
+            is_odd, *buffers = args[count:]
+            now, following = buffers[: len(turns)], buffers[len(turns) :]
+            new = Rewriter(values={value: self[value] for value in op.uses})
+            new.bind([*region.params, *(turn.grid for turn in turns)], [*args[:count], *now])
+            for each in region.ops:
+                for turn, old, fresh in zip(turns, now, following, strict=True):
+                    if each is turn.copying:
+                        new.values[turn.temporary] = old
+                        break
+                    if each is turn.kernel:
+                        _fill(new, turn, fresh)
+                        if not has_steady_frame[turn.grid]:
+                            _copy_frame(turn, fresh, old)
+                        new.values[turn.grid] = fresh
+                        break
+                else:
+                    new.visit(each)
+            return [*new.all(region.yields), ~is_odd, *following, *now]
+
+        extra = [boolean(False), *grids, *spares]
+        body = Body([value.type for value in (*region.params, *extra)], trip)
+        results = op.axiom.emit(*self.all(op.operands), *extra, regions=[body], **op.attrs)
+        self.bind(op.results, results[: len(op.results)])
+
+        def copy_back() -> None:
+            for grid, spare in zip(grids, spares, strict=True):
+                copy.emit(grid, spare)
+
+        branch(results[len(op.results)], copy_back)
+
+
+def _fill(new: Rewriter, turn: _Turn, target: Value) -> None:
+    """The turn's kernel, with its one write going to the target."""
+
+    def redirect(inner: Rewriter, op: Op) -> Replacement:
+        value, *at = inner.all(op.operands[1:])
+        target[[i + start * turn.is_staged for i, start in zip(at, turn.corner, strict=True)]] = (
+            value
+        )
+        return ()
+
+    active().location = turn.kernel.location
+    Rewriter([Rule((write,), redirect)], new.values).clone(turn.kernel)

@@ -1,0 +1,46 @@
+"""A time loop takes turns between two grids, and its argument ends up as NumPy leaves it."""
+
+import numpy as np
+import pytest
+
+import stepwell
+from stepwell_numpy.testing import assert_matches
+
+
+def staged(u, steps):
+    for _ in range(steps):
+        u[1:-2, 2:] += u[:-3, 1:-1] - u[3:, :-2]
+
+
+def copied(u, steps):
+    v, total = u * 2, 0.0
+    for t in range(steps):
+        u[0] = t
+        old_u, old_v = u.copy(), v.copy()
+        u[1:-1, 1:] = old_u[2:, 1:] - old_v[:-2, :-1]
+        v[1:-1, 1:] += old_u[:-2, 1:] - old_v[2:, :-1] + u[1:-1, 1:]
+        v[:, 0] = u[:, -1]
+        total += (u - old_u).sum()
+    return v, total
+
+
+def until_large(u, steps):
+    while u[5, 5] < steps * 50:
+        u[1:] += u[:-1] + 1
+
+
+def failing(u, steps):
+    for t in range(steps):
+        u[1:] += u[:-1]
+        assert t < 2
+
+
+@pytest.mark.parametrize("backend", ["llvm", "cuda-sim"])
+@pytest.mark.parametrize("function", [staged, copied, until_large, failing])
+def test_any_number_of_steps(function, backend):
+    compiled, u = stepwell.jit(function, backend=backend), np.arange(19 * 21.0).reshape(19, 21) % 7
+    for steps in (5, 0, 1, 4):
+        assert_matches(compiled, u, steps)
+    loops = compiled.compiler.lower(compiled.frontend.translate(u, 5), "schedule.share").walk()
+    carries_grids = any(op.regions and len(op.results) >= 3 for op in loops)
+    assert carries_grids == (function is not failing)
