@@ -248,6 +248,11 @@ def lower_generate(new: ToBuffers, op: Op) -> Replacement:
     One that a loop carries is also taken if the reads that stand in the way are small.
     """
     extents, point = list(new.all(op.operands)), op.regions[0].params
+    copied = op.regions[0].yields[0].made_by(tensor.get) if len(op.results) == 1 else None
+    if copied and copied.operands[1:] == point and new.may_overwrite(source := copied.operands[0]):
+        is_whole = source.type is op.result.type and extents_of(new[source]) == extents
+        if is_whole and len(op.regions[0].ops) == 1:
+            return new.all([source])
     clashes = {
         value: clashing_reads(op, value, point)
         for value in op.regions[0].captures

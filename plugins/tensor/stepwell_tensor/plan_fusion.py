@@ -12,10 +12,10 @@ from stepwell import (
     Value,
 )
 from stepwell.structure import if_
-from stepwell_affine.axioms import INDEX
+from stepwell_affine.axioms import INDEX, compare
 from stepwell_affine.loops import reduce, reduce_extents
 from stepwell_affine.ranges import form
-from stepwell_arith.axioms import LANEWISE
+from stepwell_arith.axioms import LANEWISE, and_
 from stepwell_arith.types import size_of
 from stepwell_buffer.kernels import dependences, is_long
 from stepwell_tensor.axioms import generate, get, update
@@ -132,9 +132,11 @@ def _reduces(op: Op) -> bool:
 
 
 def _cost(region: Region) -> float:
-    total = 0.0
+    total, on_coordinates = 0.0, set[Value]()
     for op in region.ops:
-        if op.axiom is reduce:
+        if op.axiom is compare or (op.axiom is and_ and on_coordinates.issuperset(op.operands)):
+            on_coordinates.add(op.result)  # free, as the schedule cuts off the borders
+        elif op.axiom is reduce:
             trips = math.prod(extent.constant or GUESSED_EXTENT for extent in reduce_extents(op))
             total += trips * _cost(op.regions[0])
         elif op.axiom is if_:
