@@ -101,9 +101,11 @@ def emit_extreme(out: Emitter, op: Op) -> Any:
     if not out.triple.startswith("x86"):
         return out.intrinsic(name + "imum", *op.operands)
     # x86 has no instruction that keeps NaN. Its own gives the second operand if either is one.
-    if op.operands[1].constant is not None:
-        x, y = y, x
+    first, second = op.operands
+    if second.constant is not None or (first.is_param and first.op):
+        x, y = y, x  # a constant then needs no test, and a loop need not wait for its own value's
     plain = text.select(text.apply("fcmp olt" if name == "min" else "fcmp ogt", x, y), x, y)
+    plain = out.value(f"freeze {text.name} {plain}")  # or LLVM makes one select of the two
     return text.select(text.apply("fcmp uno", x, x), x, plain)
 
 
@@ -226,8 +228,14 @@ def counting(element: str, lanes: int) -> str:
 
 @rule(vectors.splat)
 def emit_splat(out: Emitter, op: Op) -> Any:
-    (x,) = op.operands
-    return splatted(out, out[x], llvm_type(x.type), op.result.type.lanes)
+    (x,), lanes = op.operands, op.result.type.lanes
+    if x.type is not BOOL or not out.triple.startswith("x86"):
+        return splatted(out, out[x], llvm_type(x.type), lanes)
+    # Without mask registers, LLVM would put a vector of flags together lane by lane.
+    element = next(f"i{bits}" for bits in (64, 32, 16, 8) if bits * lanes <= 512 or bits == 8)
+    wide = splatted(out, out.value(f"sext {out.typed(x)} to {element}"), element, lanes)
+    frozen = out.value(f"freeze <{lanes} x {element}> {wide}")
+    return out.value(f"icmp slt <{lanes} x {element}> {frozen}, zeroinitializer")
 
 
 @rule(vectors.iota)

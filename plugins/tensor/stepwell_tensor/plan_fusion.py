@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 
 from stepwell import (
+    BOOL,
     Op,
     Region,
     Value,
@@ -15,7 +16,7 @@ from stepwell.structure import if_
 from stepwell_affine.axioms import INDEX, compare
 from stepwell_affine.loops import reduce, reduce_extents
 from stepwell_affine.ranges import form
-from stepwell_arith.axioms import LANEWISE, and_
+from stepwell_arith.axioms import LANEWISE, and_, cast
 from stepwell_arith.types import size_of
 from stepwell_buffer.kernels import dependences, is_long
 from stepwell_tensor.axioms import generate, get, update
@@ -25,6 +26,7 @@ from stepwell_tensor.sites import GUESSED_EXTENT, Reads, Site
 _DEEPEST = 40  # producers inside one another; `schedule.share` joins the kernels of a longer chain
 _CACHED_BYTES = 4 << 20
 _UNCACHED = 6
+_LONG_ROW = 128
 
 
 class Planner:
@@ -70,7 +72,8 @@ class Planner:
             if op.axiom is generate:
                 private = (t for t in tensors_used(op) if readers[t] == 1 and t in costs)
                 inherited = sum(max(costs[tensor] - 1, 0) for tensor in private)
-                costs[op.result] = _cost(op.regions[0]) + inherited
+                row = op.operands[-1].constant if op.operands else 1
+                costs[op.result] = _cost(op.regions[0], (row or _LONG_ROW) >= _LONG_ROW) + inherited
         return costs
 
     def _why_kept(self, at: int, op: Op) -> str | None:
@@ -131,11 +134,14 @@ def _reduces(op: Op) -> bool:
     return any(inner.axiom is reduce and is_long(inner) for inner in op.walk())
 
 
-def _cost(region: Region) -> float:
+def _cost(region: Region, has_long_rows: bool = False) -> float:
     total, on_coordinates = 0.0, set[Value]()
     for op in region.ops:
-        if op.axiom is compare or (op.axiom is and_ and on_coordinates.issuperset(op.operands)):
+        is_test = op.axiom is compare or (op.axiom is and_ and on_coordinates >= {*op.operands})
+        if is_test and has_long_rows:
             on_coordinates.add(op.result)  # free, as the schedule cuts off the borders
+        elif op.axiom is cast and op.operands[0].type is BOOL and op.result.type.bits == 8:
+            continue
         elif op.axiom is reduce:
             trips = math.prod(extent.constant or GUESSED_EXTENT for extent in reduce_extents(op))
             total += trips * _cost(op.regions[0])
