@@ -52,6 +52,8 @@ class Backend(ABC):
     """The class behind an entry point in `stepwell.backends`."""
 
     target = Target()
+    composes_results = False
+    """Whether `load` takes any `Result`. If not, it gets plain ones, and Python does the rest."""
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry

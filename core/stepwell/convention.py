@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,10 +17,17 @@ import numpy as np
 from stepwell.backend import Entry
 from stepwell.binding import ABSENT as ABSENT
 from stepwell.binding import Binding, Same, read_state
-from stepwell.callbacks import Callbacks
+from stepwell.callbacks import Callbacks, CFunction, Recipe
 from stepwell.errors import IRError
 from stepwell.ir import Function, Value, without_tokens
 from stepwell.layouts import array_kind, span_arguments
+from stepwell.results import ArgumentResult as ArgumentResult
+from stepwell.results import ArrayResult as ArrayResult
+from stepwell.results import EitherResult as EitherResult
+from stepwell.results import FixedResult as FixedResult
+from stepwell.results import Result as Result
+from stepwell.results import ScalarResult as ScalarResult
+from stepwell.results import assemble, walk
 from stepwell.structure import CheckFailed
 from stepwell.types import Port, Shape, fits_shape
 
@@ -79,6 +86,22 @@ class ScalarParam(NamedTuple):
         return type(given) is self.type and not overflows
 
 
+class AddressParam(NamedTuple):
+    """An object of exactly this type. The function receives its address."""
+
+    type: type
+
+    def fits(self, given: Any) -> bool:
+        return type(given) is self.type
+
+
+class CarriedParam(NamedTuple):
+    """Any object, for the result to refer to. The function does not receive it."""
+
+    def fits(self, given: Any) -> bool:
+        return True
+
+
 class FixedParam(NamedTuple):
     """This very object. The function does not receive it."""
 
@@ -99,46 +122,7 @@ class Guard(NamedTuple):
         return read_state(self.holder, self.key)
 
 
-@dataclass(frozen=True)
-class ArrayResult:
-    """The function's result number `index`, as a new array whose axes lie in `order`.
-
-    `extents` numbers the results that hold its extents in that order, if they are not its own.
-    """
-
-    index: int
-    order: tuple[int, ...]
-    extents: tuple[int, ...] | None = None
-
-
-@dataclass(frozen=True)
-class ScalarResult:
-    index: int
-    type: type
-
-
-@dataclass(frozen=True)
-class ArgumentResult:
-    position: int
-
-
-@dataclass(frozen=True)
-class FixedResult:
-    value: Any
-
-
-@dataclass(frozen=True)
-class EitherResult:
-    """One of the options, chosen by the function's integer result number `index`."""
-
-    index: int
-    options: tuple[Result, ...]
-
-
-type Param = ArrayParam | StridedParam | ScalarParam | FixedParam
-type Result = (
-    ArrayResult | ScalarResult | ArgumentResult | FixedResult | EitherResult | tuple[Result, ...]
-)
+type Param = ArrayParam | StridedParam | ScalarParam | AddressParam | FixedParam | CarriedParam
 
 
 @dataclass(frozen=True)
@@ -163,12 +147,7 @@ class Convention:
             else ArrayParam(np.dtype(dtype), shape, tuple(range(len(shape))))
             for dtype, shape in takes
         ]
-        results: tuple[Result, ...] = tuple(
-            ScalarResult(i, np.dtype(dtype).type)
-            if shape is None
-            else ArrayResult(i, tuple(range(len(shape))))
-            for i, (dtype, shape) in enumerate(gives)
-        )
+        results = _plain_results(gives)
         single = results[0] if results else FixedResult(None)
         return Convention(tuple(params), results if len(results) > 1 else single)
 
@@ -206,13 +185,32 @@ class Convention:
                     x for pair in zip(self.params, given, strict=True) for x in _passed(*pair)
                 ]
                 try:
-                    return _assemble(self.result, run(*passed), given)
+                    return assemble(self.result, run(*passed), given, copies=True)
                 except CheckFailed as failure:
                     if failure.error != MISFIT:
                         raise self.exception(failure.error, failure.message) from None
             return fallback(*args, **kwargs)
 
         return entry
+
+    def in_two_steps(self, function: Function) -> tuple[Convention, Callable[[Any], Any]]:
+        """A convention with a plain result, and what makes this one's result of that."""
+        used = sorted({x.position for x in walk(self.result) if isinstance(x, ArgumentResult)})
+        plain = _plain_results(ports(function)[1]), tuple(map(ArgumentResult, used))
+
+        def finish(given: Any) -> Any:
+            return assemble(self.result, given[0], dict(zip(used, given[1], strict=True)))
+
+        return replace(self, result=plain), finish
+
+
+def _plain_results(gives: Sequence[Port]) -> tuple[Result, ...]:
+    return tuple(
+        ScalarResult(i, np.dtype(dtype).type)
+        if shape is None
+        else ArrayResult(i, tuple(range(len(shape))))
+        for i, (dtype, shape) in enumerate(gives)
+    )
 
 
 def _passed(param: Param, given: Any) -> list[Any]:
@@ -221,7 +219,9 @@ def _passed(param: Param, given: Any) -> list[Any]:
             return [given.transpose(param.order)]
         case StridedParam():
             return span_arguments([given])
-    return [] if isinstance(param, FixedParam) else [given]
+        case AddressParam():
+            return [id(given)]
+    return [] if isinstance(param, FixedParam | CarriedParam) else [given]
 
 
 class Outline:
@@ -235,7 +235,11 @@ class Outline:
         self.numbers: dict[int, int] = {}  # by id
         guards = f"{len(convention.guards)} {self._number(convention.guards)}"
         described = self._describe((convention.params, convention.result, convention.binding))
-        self.text = f"{described} {guards} {sorted(convention.callbacks)}"
+        callbacks = [
+            f"{name} {self._describe(each) if isinstance(each, Recipe | CFunction) else ''}"
+            for name, each in sorted(convention.callbacks.items())
+        ]
+        self.text = f"{described} {guards} {callbacks}"
 
     def _number(self, thing: Any) -> str:
         if id(thing) not in self.numbers:
@@ -252,22 +256,6 @@ class Outline:
             items = part if isinstance(part, tuple) else vars(part).values()
             return f"{type(part).__name__}({','.join(map(self._describe, items))})"
         return repr(part)
-
-
-def _assemble(result: Result, values: Sequence[Any], args: Sequence[Any]) -> Any:
-    match result:
-        case ArrayResult(index, order, extents):
-            shape = values[index].shape if extents is None else [values[at] for at in extents]
-            return values[index].reshape(shape).transpose(np.argsort(order)).copy("K")
-        case ScalarResult(index, kind):
-            return kind(values[index])
-        case ArgumentResult(position):
-            return args[position]
-        case FixedResult(value):
-            return value
-        case EitherResult(index, options):
-            return _assemble(options[values[index]], values, args)
-    return tuple(_assemble(part, values, args) for part in result)
 
 
 def ports(function: Function) -> tuple[list[Port], list[Port]]:

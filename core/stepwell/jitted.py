@@ -71,7 +71,13 @@ class Jitted:
 
     def load(self, module: Module, convention: Convention) -> Linker:
         """For frontends: compile one specialization."""
-        linker = self.compiler.load(module, convention)
+        from stepwell.results import is_plain  # here, as it imports NumPy
+
+        if self.compiler.backend.composes_results or is_plain(convention.result):
+            linker = self.compiler.load(module, convention)
+        else:
+            plain, finish = convention.in_two_steps(module.main)
+            linker = functools.partial(_finishing, self.compiler.load(module, plain), finish)
         self.compile_count += 1
         return linker
 
@@ -144,6 +150,16 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"<stepwell.jit of {self.__qualname__}>"
+
+
+def _finishing(link: Linker, finish: Callable[[Any], Any], fallback: Entry) -> Entry:
+    first_step = link(lambda *args, **kwargs: None)
+
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        found = first_step(*args, **kwargs)
+        return fallback(*args, **kwargs) if found is None else finish(found)
+
+    return entry
 
 
 @overload

@@ -10,7 +10,15 @@ import numpy as np
 
 from stepwell import BOOL, Port, Value
 from stepwell.binding import Binding, Nest, Pattern, Same
-from stepwell.convention import ArrayParam, FixedParam, Param, ScalarParam, StridedParam
+from stepwell.convention import (
+    AddressParam,
+    ArrayParam,
+    Convention,
+    FixedParam,
+    Param,
+    ScalarParam,
+    StridedParam,
+)
 from stepwell.structure import boolean
 from stepwell_arith.axioms import maximum, minimum
 from stepwell_arith.types import I32, U8, from_dtype
@@ -129,6 +137,10 @@ def unbox(
                 give_up_unless(read(given + objects.TYPE).eq(address(kind)))
                 passed.append(_scalar(given, kind, takes[port]))
                 port += 1
+            case AddressParam(kind):
+                give_up_unless(read(given + objects.TYPE).eq(address(kind)))
+                passed.append(given)
+                port += 1
             case ArrayParam():
                 passed += _dense(given, param, address(param.dtype), spans)
                 port += 1
@@ -137,6 +149,11 @@ def unbox(
                 port += 2 + 2 * len(param.order)
     give_up_unless(are_apart(spans))
     return passed
+
+
+def naming(convention: Convention, kind: str = "object") -> AddressOf:
+    """Code names the convention's objects by symbols, which the loader binds."""
+    return lambda thing: address_of(f"sw.{kind}{convention.outline.numbers[id(thing)]}")
 
 
 def _scalar(given: Value, kind: type, port: Port) -> Value:

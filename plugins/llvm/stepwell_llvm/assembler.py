@@ -20,7 +20,6 @@ from stepwell_llvm.machine import host
 from stepwell_llvm.overlap import overlapped
 from stepwell_llvm.polling import Polls
 from stepwell_llvm.runtime import prepare, text_of
-from stepwell_llvm.words import c_function
 
 
 def _require_externs(module: Module, defined: Collection[str]) -> None:
@@ -50,8 +49,7 @@ def build(
         if remember:
             prepare(remember)
         listens = bool(polls.failing) or spawn in module.axioms
-        entry = EntryBuilder(emitter, convention, listens).functions()
-        return text_of(entry + ([c_function(callbacks.call_python)] if sites else []))
+        return text_of(EntryBuilder(emitter, convention, listens).functions())
 
     with host().assembling(text) as assemble:
         code, glue = overlapped(assemble, write_glue)

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 
 class LlvmBackend(CachingBackend):
+    composes_results = True
+
     def __init__(self, registry: Registry) -> None:
         super().__init__(registry)
         if "llvm" not in registry.plugins:

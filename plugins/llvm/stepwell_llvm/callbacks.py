@@ -1,26 +1,23 @@
 """Call Python from compiled code.
 
-The code fills a row of words with the operands, and Python overwrites it with the results. An
-exception stays set in the thread while the code returns its status, and the entry passes it on.
+The code fills a row of words with the operands, and calls a function of `sites.py`, which
+overwrites it with the results. An exception stays set in the thread while the code returns its
+status, and the entry passes it on.
 """
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from stepwell import CompileError, Module, Op, Port, Value, rule
+from stepwell import CompileError, Module, Op, Port, rule
 from stepwell.callbacks import CALLS_PYTHON, Callback, Callbacks
 from stepwell.structure import CALLS
 from stepwell_affine.loops import spawn
-from stepwell_llvm import axioms as machine
 from stepwell_llvm.emitter import Emitter, real
-from stepwell_llvm.record import WORD
-from stepwell_llvm.words import address_of, call, do, either, write
 from stepwell_mem.callbacks import callback
 
-REQUEST = struct.Struct("4q")
+SITE = "stepwell_site{}"
 
 
 @rule(callback)
@@ -30,9 +27,8 @@ def emit_callback(out: Emitter, op: Op) -> Any:
     operands, results = real(op.operands), real(op.results)
     row = out.record(max(operands, results, key=len))
     out.write_record(row, operands)
-    site = f"i64 {len(out.callbacks)}"
+    answer = out.call("i64", SITE.format(len(out.callbacks)), "ptr %call", f"ptr {row}")
     out.callbacks.append(op)
-    answer = out.call("i64", "stepwell_call_python", "ptr %call", site, f"ptr {row}")
     out.fail_unless(
         out.value(f"icmp ne i64 {answer}, 0"), "RuntimeError", "a call to Python failed"
     )
@@ -71,18 +67,3 @@ def sites_of(module: Module, ops: Sequence[Op], callbacks: Callbacks) -> list[Si
     if sites:
         _require_calling_thread(module)
     return sites
-
-
-def call_python(record: Value, site: Value, row: Value) -> Value:
-    """The native side. Gives zero if an exception is set."""
-    request = machine.scratch(words=REQUEST.size // WORD)
-    for position, value in enumerate([record, site, row, request]):
-        write(request + position * WORD, value)
-    state = call("PyGILState_Ensure")
-    packed = call("PyBytes_FromStringAndSize", request, REQUEST.size)
-    server = address_of("sw.server")
-    answer = either(packed.ne(0), lambda: call("PyObject_CallOneArg", server, packed), lambda: 0)
-    do("Py_DecRef", packed)
-    do("Py_DecRef", answer)
-    do("PyGILState_Release", state)
-    return answer

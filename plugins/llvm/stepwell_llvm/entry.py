@@ -5,31 +5,21 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
-from stepwell import Function, Port, Value
+from stepwell import Function, Value
 from stepwell.convention import (
     MISFIT,
-    ArgumentResult,
-    ArrayResult,
     Convention,
-    EitherResult,
-    FixedResult,
-    Result,
-    ScalarResult,
     ports,
 )
 from stepwell.structure import MAX_CHECK_DETAILS, boolean, extern
-from stepwell_arith.operators import convert
-from stepwell_arith.types import F64, I64, U8
+from stepwell_arith.types import I64
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
-from stepwell_llvm.arguments import Gatherer, dense_strides, unbox
+from stepwell_llvm.arguments import Gatherer, naming, unbox
+from stepwell_llvm.boxing import Boxer, Needs
 from stepwell_llvm.emitter import Emitter, real
 from stepwell_llvm.image import ENTRY
-from stepwell_llvm.objects import new_reference
 from stepwell_llvm.record import ARGUMENTS, CALL_WORDS, WORD
 from stepwell_llvm.results import Results
 from stepwell_llvm.words import (
@@ -41,7 +31,6 @@ from stepwell_llvm.words import (
     give_up_unless,
     read,
     when,
-    word,
     write,
 )
 from stepwell_llvm.work import integers_below
@@ -53,8 +42,7 @@ _RAISED = 1  # no object has this address
 class EntryBuilder:
     """The entry's `self` is a tuple whose first item is the fallback.
 
-    The code names Python objects by symbols, which the loader binds. If it `listens`, the compiled
-    code polls for signals.
+    If it `listens`, the compiled code polls for signals.
     """
 
     def __init__(self, code: Emitter, convention: Convention, listens: bool) -> None:
@@ -62,15 +50,18 @@ class EntryBuilder:
         self.symbol, self.listens = code.symbols[self.main.name], listens
         self.short_below = integers_below(code.module, MOST_OPS_WITH_THE_GIL)
         binding, count = convention.binding, len(convention.params)
+        self._address, self.sites = naming(convention), code.callbacks
         self.gatherer = Gatherer(binding, count, self._address) if binding else None
-        self.takes, self.gives = ports(self.main)
-
-    def _address(self, thing: Any, kind: str = "object") -> Value:
-        return address_of(f"sw.{kind}{self.convention.outline.numbers[id(thing)]}")
+        self.takes, self.needs = ports(self.main)[0], Needs()
 
     def functions(self) -> list[Function]:
         gather = [c_function(self.gatherer.gather)] if self.gatherer else []  # the entry needs it
-        return [c_function(self.entry, ENTRY), c_function(self.attempt), *gather]
+        own = [c_function(self.entry, ENTRY), c_function(self.attempt), *gather]
+        if self.sites:
+            from stepwell_llvm.sites import site_functions  # here, as most code calls no Python
+
+            own += site_functions(self.sites, self.convention, self.needs)
+        return own + self.needs.functions()
 
     def entry(self, own: Value, args: Value, count: Value, keywords: Value) -> Value:
         def fall_back() -> Value:
@@ -128,7 +119,8 @@ class EntryBuilder:
         return (bits & -self.short_below).ne(0)
 
     def _succeed(self, results: Results, args: Value) -> Value:
-        boxed = self._box(self.convention.result, results, args)
+        boxer = Boxer(self.convention, self.needs, self.record, results, args)
+        boxed = boxer.box(self.convention.result)
 
         def discard() -> int:
             do("Py_DecRef", boxed)
@@ -157,67 +149,3 @@ class EntryBuilder:
             if error == MISFIT:
                 is_error &= status.ne(number)
         return either(is_error, unless_raised, lambda: 0)
-
-    def _box(self, result: Result, results: Results, args: Value) -> Value:
-        """A new reference, which is null or incomplete if an error was set."""
-        match result:
-            case FixedResult(value):
-                return new_reference(self._address(value))
-            case ArgumentResult(position):
-                return new_reference(read(args + position * WORD))
-            case ScalarResult(index, kind):
-                return _box_scalar(
-                    results.slot(index), kind, self.gives[index], self._address(kind, "dtype")
-                )
-            case ArrayResult(index, order):
-                return _box_array(self.record, *results.array(result), order, self.gives[index])
-            case EitherResult(index, options):
-
-                def option(number: int) -> Value:
-                    def this() -> Value:
-                        return self._box(options[number], results, args)
-
-                    if number == len(options) - 1:
-                        return this()
-                    return either(
-                        read(results.slot(index)).eq(number), this, lambda: option(number + 1)
-                    )
-
-                return option(0)
-        whole = call("PyTuple_New", len(result))
-
-        def fill() -> None:
-            for position, part in enumerate(result):
-                do("PyTuple_SetItem", whole, position, self._box(part, results, args))
-
-        when(whole.ne(0), fill)
-        return whole
-
-
-def _box_scalar(slot: Value, kind: type, port: Port, dtype: Value) -> Value:
-    if kind is float:
-        return call("PyFloat_FromDouble", machine.peek(slot, type=F64))
-    if kind is complex:
-        parts = (machine.peek(slot + offset, type=F64) for offset in (0, WORD))
-        return call("PyComplex_FromDoubles", *parts)
-    if kind is int:
-        return call("PyLong_FromLongLong", read(slot))
-    if port.dtype == "bool":
-        flag = read(slot, U8) & 1  # LLVM leaves the other bits of a stored i1 undefined
-        if kind is bool:
-            return call("PyBool_FromLong", flag)
-        write(slot, convert(flag, U8))
-    return machine.invoke(address_of("sw.new_scalar"), slot, dtype, word(0), results=(I64,))
-
-
-def _box_array(
-    record: Value, data: Value, extents: Sequence[Value], order: Sequence[int], port: Port
-) -> Value:
-    dtype, rank = np.dtype(port.dtype), len(order)
-    size, *strides = dense_strides(extents, dtype.itemsize)
-    table = machine.scratch(words=2 * rank)
-    for axis, extent, stride in zip(order, extents, strides, strict=True):
-        write(table + axis * WORD, extent)
-        write(table + (rank + axis) * WORD, stride)
-    owned, kind = call("stepwell_claim", record, data, size), address_of(f"sw.{dtype.name}")
-    return call("stepwell_new_array", owned, kind, rank, table, table + rank * WORD)

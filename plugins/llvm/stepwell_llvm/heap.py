@@ -44,6 +44,28 @@ def begin_call(record: Value) -> None:
     write(record + OWNER, record)
 
 
+def fresh_block(size: Value, is_zeroed: bool = False) -> Value:
+    padded = size + 2 * ALIGNMENT
+    raw = call("calloc", padded, 1) if is_zeroed else call("malloc", padded)
+    give_up_unless(raw.ne(0))
+    data = (raw + (2 * ALIGNMENT - 1)) & -ALIGNMENT
+    if advice := getattr(mmap, "MADV_HUGEPAGE", None):
+        page = raw & -mmap.PAGESIZE
+        is_huge = size >= SMALLEST_WITH_HUGE_PAGES
+        when(is_huge, lambda: do("madvise", page, data + size - page, advice))
+    write(data + RAW, raw)
+    write(data + CAPACITY, size)
+    return data
+
+
+def enlist(record: Value, data: Value) -> None:
+    following = read(record + (RING + NEXT))
+    write(data + NEXT, following)
+    write(data + PREVIOUS, record + RING)
+    write(following + PREVIOUS, data)
+    write(record + (RING + NEXT), data)
+
+
 def unlist(data: Value) -> None:
     """Take a block off its call's ring."""
     following, previous = read(data + NEXT), read(data + PREVIOUS)
@@ -74,7 +96,7 @@ class Heap:
     def take(self, size: Value) -> Value:
         give_up_unless((size >= 0) & (size < 1 << 60))
         kept = either(size >= SMALLEST_KEPT, lambda: self._find(size), lambda: 0)
-        return either(kept.ne(0), lambda: kept, lambda: self._fresh(size))
+        return either(kept.ne(0), lambda: kept, lambda: fresh_block(size))
 
     def _find(self, size: Value) -> Value:
         def misfits(link: Value) -> Value:
@@ -92,18 +114,6 @@ class Heap:
             return block
 
         return locked(self.lock, search)[0]
-
-    def _fresh(self, size: Value) -> Value:
-        raw = call("malloc", size + 2 * ALIGNMENT)
-        give_up_unless(raw.ne(0))
-        data = (raw + (2 * ALIGNMENT - 1)) & -ALIGNMENT
-        if advice := getattr(mmap, "MADV_HUGEPAGE", None):
-            page = raw & -mmap.PAGESIZE
-            is_huge = size >= SMALLEST_WITH_HUGE_PAGES
-            when(is_huge, lambda: do("madvise", page, data + size - page, advice))
-        write(data + RAW, raw)
-        write(data + CAPACITY, size)
-        return data
 
     def give(self, data: Value) -> None:
         def has_room(link: Value, blocks: Value, size: Value) -> Value:
@@ -135,18 +145,11 @@ class Heap:
         while_(lambda block: block.ne(0), release, surplus)
 
     def allocate(self, record: Value, count: Value, size: Value) -> Value:
-        def enlist() -> None:
-            following = read(record + (RING + NEXT))
-            write(data + NEXT, following)
-            write(data + PREVIOUS, record + RING)
-            write(following + PREVIOUS, data)
-            write(record + (RING + NEXT), data)
-
         record = read(record + OWNER)
         give_up_unless(~overflows(count, size, operation="mul"))
         data = call("stepwell_take", count * size)
         give_up_unless(data.ne(0))
-        locked(record + RING_LOCK, enlist)
+        locked(record + RING_LOCK, lambda: enlist(record, data))
         return data
 
     def claim(self, record: Value, data: Value, size: Value) -> Value:

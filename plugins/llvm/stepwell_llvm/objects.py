@@ -19,7 +19,7 @@ from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import convert
 from stepwell_arith.types import I32, I64, U8
 from stepwell_llvm import axioms as machine
-from stepwell_llvm.heap import CAPACITY, unlist
+from stepwell_llvm.heap import CAPACITY, fresh_block, unlist
 from stepwell_llvm.record import WORD
 from stepwell_llvm.words import (
     address_of,
@@ -40,16 +40,18 @@ from stepwell_llvm.words import (
 
 HEAD = object.__basicsize__
 TYPE = HEAD - WORD
+REFERENCES = 0  # its low half is the count
 NUMBER = HEAD  # the value of a Python float or a NumPy scalar
 SIZE = HEAD  # of a tuple or a list
 ITEMS, LIST_ITEMS = tuple.__basicsize__, HEAD + WORD  # a list has there the address of its items
-DATA, RANK, EXTENTS, STRIDES, _BASE, DTYPE, FLAGS, _, _, HANDLER = range(
+DATA, RANK, EXTENTS, STRIDES, BASE, DTYPE, FLAGS, _, _, HANDLER = range(
     HEAD, HEAD + 10 * WORD, WORD
 )
 C_CONTIGUOUS, F_CONTIGUOUS, OWNS_DATA, ALIGNED, WRITEABLE = 0x1, 0x2, 0x4, 0x100, 0x400
 _VERSION, _ALLOCATOR, _CAPSULE = 127, 128, 128 + 5 * WORD
 PY_EQ = 2
-NEW_FROM_DESCR, NEW_SCALAR = 94, 60  # rows of NumPy's table of C functions
+_NUMPY_ROWS = {"new_scalar": 60, "new_array": 94, "set_base": 282, "set_handler": 304}
+"""In NumPy's table of C functions."""
 
 
 def verify_layouts() -> None:
@@ -63,6 +65,7 @@ def verify_layouts() -> None:
         id(pair) + SIZE: 2,
     }
     fits = np.ndarray.__basicsize__ == HANDLER + WORD and ctypes.sizeof(ctypes.c_void_p) == WORD
+    fits &= ctypes.c_int32.from_address(id(array) + REFERENCES).value == 1
     if not (fits and all(word_at(address) == value for address, value in expected.items())):
         raise CompileError("the llvm backend does not know this Python's or NumPy's object layout")
 
@@ -75,6 +78,21 @@ def numpy_function(row: int) -> int:
     return word_at(unwrap(table, None) + row * WORD)
 
 
+def call_numpy(name: str, *args: Value | int) -> Value:
+    return machine.invoke(address_of(f"sw.{name}"), *map(word, args), results=(I64,))
+
+
+def array_over(data: Value, dtype: Value, rank: Value, table: Value, flags: Value | int) -> Value:
+    """An array that does not own its data. The table has its extents, and then its strides."""
+    kind, strides = address_of("sw.ndarray"), table + rank * WORD
+    return call_numpy("new_array", kind, new_reference(dtype), rank, table, strides, data, flags, 0)
+
+
+def our_handler() -> Value:
+    """The capsule with which NumPy allocates from our heap."""
+    return read(_handler() + _CAPSULE)
+
+
 def new_reference(address: Value | int) -> Value:
     do("Py_IncRef", address)
     return word(address)
@@ -84,10 +102,10 @@ def known_addresses() -> dict[str, int]:
     """The symbols by which code names what lies elsewhere in each process."""
     known: dict[str, Any] = {"ndarray": np.ndarray, "dict": dict, "true": True, "absent": ABSENT}
     known |= {"function": FunctionType, "code": sys.intern("__code__")}
+    known |= {name: sys.intern(name) for name in ("acquire", "release")}
     known |= {np.dtype(code).name: np.dtype(np.dtype(code).name) for code in "?bBhHiIqQefdFD"}
-    rows = {"new_array": NEW_FROM_DESCR, "new_scalar": NEW_SCALAR}
     return {f"sw.{name}": id(thing) for name, thing in known.items()} | {
-        f"sw.{name}": numpy_function(row) for name, row in rows.items()
+        f"sw.{name}": numpy_function(row) for name, row in _NUMPY_ROWS.items()
     }
 
 
@@ -99,6 +117,7 @@ def functions() -> list[Function]:
         is_array,
         new_array,
         make_handler,
+        our_handler,
         *numpy_allocator(),
     )
     return [c_function(build) for build in builders]
@@ -129,9 +148,7 @@ def numpy_allocator() -> list[Any]:
         return call("stepwell_take", size)
 
     def numpy_calloc(context: Value, count: Value, size: Value) -> Value:
-        data = call("stepwell_take", count * size)
-        give_up_unless(data.ne(0))
-        return call("memset", data, 0, count * size)
+        return fresh_block(count * size, is_zeroed=True)
 
     def numpy_realloc(context: Value, old: Value, size: Value) -> Value:
         def move() -> None:
@@ -200,14 +217,12 @@ def is_array(given: Value, dtype: Value, rank: Value, flags: Value) -> Value:
     return word(1)
 
 
-def new_array(data: Value, dtype: Value, rank: Value, extents: Value, strides: Value) -> Value:
+def new_array(data: Value, dtype: Value, rank: Value, table: Value) -> Value:
     when(data.eq(0), lambda: do("PyErr_NoMemory"))
     give_up_unless(data.ne(0))
-    args: list[Any] = [address_of("sw.ndarray"), new_reference(dtype), rank, extents, strides, data]
-    make = address_of("sw.new_array")
-    array = machine.invoke(make, *map(word, [*args, WRITEABLE, 0]), results=(data.type,))
+    array = array_over(data, dtype, rank, table, WRITEABLE)
     give_up_unless(array.ne(0))
     unlist(data)
     write(array + FLAGS, convert(read(array + FLAGS, I32) | OWNS_DATA, I32))
-    write(array + HANDLER, new_reference(read(_handler() + _CAPSULE)))
+    write(array + HANDLER, new_reference(our_handler()))
     return array

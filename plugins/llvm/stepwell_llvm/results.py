@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
-from stepwell import Function, Value
+from stepwell import Function, Port, Value
 from stepwell.convention import ArrayResult, ports, spread
 from stepwell_llvm import axioms as machine
 from stepwell_llvm.emitter import real, record_offsets
@@ -12,16 +13,12 @@ from stepwell_llvm.record import WORD
 from stepwell_llvm.words import read, word
 
 
-class Results:
-    """`row` is room on the stack, for the function to fill."""
+class Row:
+    """Words that hold these values, which carry the `ports`."""
 
-    def __init__(self, function: Function) -> None:
-        values, self.ports = real(function.body.yields), ports(function)[1]
-        offsets = record_offsets(values)
-        self.row = machine.scratch(words=offsets[-1])
-        self._slots: list[Value] = [
-            self.row + offsets[at.start] * WORD for at in spread(self.ports, values)
-        ]
+    def __init__(self, row: Value, values: Sequence[Value], ports: Sequence[Port]) -> None:
+        self.row, self.ports, offsets = row, ports, record_offsets(values)
+        self._slots: list[Value] = [row + offsets[at.start] * WORD for at in spread(ports, values)]
 
     def slot(self, index: int) -> Value:
         return self._slots[index]
@@ -33,3 +30,12 @@ class Results:
             return read(slot), [read(self.slot(index)) for index in result.extents]
         unknown = (read(slot + position * WORD) for position in itertools.count(1))
         return read(slot), [next(unknown) if n is None else word(n) for n in shape]
+
+
+class Results(Row):
+    """`row` is room on the stack, for the function to fill."""
+
+    def __init__(self, function: Function) -> None:
+        values = real(function.body.yields)
+        row = machine.scratch(words=record_offsets(values)[-1])
+        super().__init__(row, values, ports(function)[1])

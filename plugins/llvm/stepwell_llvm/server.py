@@ -1,12 +1,13 @@
-"""Python's side of the calls that `callbacks.py` has compiled code make."""
+"""Python's side of the calls that compiled code makes, where `sites.py` cannot do without it."""
 
 from __future__ import annotations
 
 import ctypes
-import math
+import gc
 import struct
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,12 +16,12 @@ import numpy as np
 from stepwell import Port
 from stepwell.callbacks import Callback, Loan
 from stepwell.convention import Convention
+from stepwell.results import object_at
 from stepwell_llvm import heap
-from stepwell_llvm.callbacks import REQUEST, Site
+from stepwell_llvm.callbacks import Site
 from stepwell_llvm.record import ARGUMENTS, CALL_WORDS, OWNER, RING, WORD
 from stepwell_llvm.words import set_word, word_at
 
-_LARGEST_COPIED = 1 << 16  # bytes
 _Allocate = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 4)
 _EndCall = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
@@ -31,8 +32,8 @@ def _ports(listed: Sequence[Any]) -> list[Any]:
     return [made(np.dtype(dtype), shape if shape is None else (*shape,)) for dtype, shape in listed]
 
 
-class _Lender(SimpleNamespace):
-    """What views of a call's memory refer to. It holds that memory if they outlive the call."""
+class _Estate(SimpleNamespace):
+    """Holds the memory of a call for the views that outlive it."""
 
 
 class Server:
@@ -48,61 +49,48 @@ class Server:
         self.end_call = _EndCall(runtime["stepwell_end_call"])
         self.library: Any = None
 
-    def __call__(self, request: bytes) -> None:
-        record, number, row, deepest = REQUEST.unpack(request)
-        site, lender = self.sites[number], _Lender()
+    def serve(self, record: int, number: int, row: int, lent: int, found: int) -> None:
+        """All are addresses but `number`. If `found` is not 0, a recipe has been followed."""
+        site, callback = self.sites[number], self.callbacks[number]
 
         def keep(position: int, array: Any) -> bytes:
             if not (address := self.allocate(record, array.size, array.itemsize)):
                 raise MemoryError("out of memory")
-            if (size := array.nbytes) <= _LARGEST_COPIED:
-                ctypes.memmove(address, array.tobytes(), size)
-            else:
-                target = Loan(address, array.dtype, array.shape, lender, read_only=False)
-                np.asarray(target)[...] = array
-            words, shape = [address], site.gives[position].shape or ()
-            if None in shape:
-                words += [array.shape[axis] for axis, n in enumerate(shape) if n is None]
+            target = Loan(address, array.dtype, array.shape, None, read_only=False)
+            np.asarray(target)[...] = array
+            shape = zip(array.shape, site.gives[position].shape or (), strict=True)
+            words = [address, *(extent for extent, known in shape if known is None)]
             return struct.pack("q" * len(words), *words)
 
-        try:
-            args = _operands(site, row, lender, stack=range(deepest, record))
-            found = self.callbacks[number].call(args, site.gives, keep)
-        except BaseException:
-            self._bequeath(record, lender)
-            raise
-        answer = b"".join([x if type(x) is bytes else x.tobytes().ljust(WORD) for x in found])
+        function: Any = callback.function
+        if found:
+            function = partial(function.settle.value, object_at(found))
+        results = callback.checked(function(*_operands(site, row, lent)), site.gives, keep)
+        answer = b"".join([x if type(x) is bytes else x.tobytes().ljust(WORD) for x in results])
         ctypes.memmove(row, answer, len(answer))
 
-    def _bequeath(self, record: int, lender: _Lender) -> None:
-        """The call is over, but a traceback may hold views. Its memory lasts as long as they do."""
+    collect = staticmethod(gc.collect)
+
+    def bequeath(self, record: int, number: int, lender: list[Any]) -> None:
+        """The call is over, but views are left, as in a traceback. Its memory lasts as they do."""
         arguments = (ctypes.py_object * self.arity).from_address(word_at(record + ARGUMENTS))
-        lender.held = [self.library, *arguments]
+        lender.append(estate := _Estate(held=[self.library, *arguments]))
         heir = (ctypes.c_int64 * CALL_WORDS)()
         _move_blocks(record, ctypes.addressof(heir))
-        weakref.finalize(lender, self.end_call, heir).atexit = False
+        weakref.finalize(estate, self.end_call, heir).atexit = False
+        raise self.callbacks[number].kept_a_loan()
 
 
-def _operands(site: Site, row: int, lender: _Lender, stack: range) -> list[Any]:
-    """Small arrays are copied, which is quicker than to lend them. No lender can hold a frame."""
-    given = memoryview(ctypes.string_at(row, site.words * WORD))
-    words, at, operands = given.cast("q").tolist() if given else [], 0, list[Any]()
-    for dtype, shape in site.takes:
-        first, at = words[at], at + 1
-        if shape is None:  # LLVM leaves the other bits of a stored i1 undefined
-            is_flag, place = dtype == np.bool_, (at - 1) * WORD
-            operands.append(
-                np.bool_(first & 1) if is_flag else np.ndarray((), dtype, given, place)[()]
-            )
-            continue
-        if None in shape:
-            rest, at = iter(words[at:]), at + shape.count(None)
-            shape = tuple([next(rest) if n is None else n for n in shape])
-        size = math.prod(shape) * dtype.itemsize
-        if size <= _LARGEST_COPIED or first in stack:
-            operands.append(np.ndarray(shape, dtype, ctypes.string_at(first, size)))
+def _operands(site: Site, row: int, lent: int) -> list[Any]:
+    given, place, operands = ctypes.string_at(row, site.words * WORD), 0, list[Any]()
+    for position, (dtype, shape) in enumerate(site.takes):
+        if shape is not None:
+            operands.append(object_at(word_at(lent + position * WORD)))
+        elif dtype == np.bool_:  # LLVM leaves the other bits of a stored i1 undefined
+            operands.append(np.bool_(given[place] & 1))
         else:
-            operands.append(Loan(first, dtype, shape, lender))
+            operands.append(np.ndarray((), dtype, given, place)[()])
+        place += WORD * (1 + (shape or ()).count(None))
     return operands
 
 

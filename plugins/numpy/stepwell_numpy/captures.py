@@ -14,7 +14,7 @@ from stepwell.nesting import is_nest, keys_of, leaves_of, rebuilt
 from stepwell_numpy.constants import require_plain
 from stepwell_numpy.failures import attempt
 from stepwell_numpy.installed import LazyImport
-from stepwell_numpy.values import is_number
+from stepwell_numpy.values import Keepsakes, is_number
 
 _STEADY_PACKAGES = ("numpy", "math", "builtins", "operator")
 INPUT, ANY_LIST = object(), object()
@@ -96,7 +96,7 @@ class Captures:
         return self._traced[place.identity]
 
     def _is_input(self, place: Place, value: Any) -> bool:
-        return isinstance(value, np.ndarray) or (
+        return isinstance(value, np.ndarray | Keepsakes) or (
             is_number(value) and place.identity in self.varying
         )
 

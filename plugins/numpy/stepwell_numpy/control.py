@@ -133,7 +133,7 @@ class _Meeting:
             for other in _reach(slot):
                 if other in trace.versions and other not in ours:
                     base.links[other] = other.links[base] = now
-        for (first, a), (second, b) in itertools.combinations(made, 2):
+        for (first, a), (second, b) in itertools.combinations(made, 2) if self.twins else ():
             if self._may_be_one(a, b):
                 first.links[second] = second.links[first] = now
         return value

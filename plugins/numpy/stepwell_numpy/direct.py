@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,10 @@ from stepwell.convention import (
     StridedParam,
 )
 from stepwell.nesting import is_nest
+from stepwell.results import CalledResult, FixedResult, SharedResult, ViewResult
 from stepwell_numpy.captures import ANY_LIST, INPUT, Place
-from stepwell_numpy.signature import Addressed, ArrayKind, Span
+from stepwell_numpy.results import leaf_of
+from stepwell_numpy.signature import ArrayKind, Span
 from stepwell_numpy.translate import Translation
 
 MOST_MATCHED = 256
@@ -40,20 +43,20 @@ class _NeedsPython(Exception):
 def direct_convention(made: Translation, call: Any, hidden: Sequence[Place]) -> Convention | None:
     """One with a parameter for each leaf, if that does all that the dispatcher would."""
     signature = made.signature
-    if made.finish or made.relies_on_read_only or made.updates.containers or signature.groups:
+    if made.relies_on_read_only or made.updates.containers or signature.groups:
         return None
     try:
         positions = [position for position, _ in signature.placed()]
         params = [_param(made, *pair) for pair in zip(signature.feeds(), positions, strict=True)]
         if any(isinstance(param, FixedParam) for param in params[len(params) - len(hidden) :]):
             return None
+        result = _renumbered(made.convention.result, positions)
         binding = _Binder(len(params), hidden).binding(made, *call)
     except _NeedsPython:
         return None
     is_flat = not (binding.keywords or binding.captured) and Nest not in map(
         type, binding.arguments
     )
-    result = _renumbered(made.convention.result, positions)
     return replace(
         made.convention, params=tuple(params), result=result, binding=None if is_flat else binding
     )
@@ -62,8 +65,6 @@ def direct_convention(made: Translation, call: Any, hidden: Sequence[Place]) -> 
 def _param(made: Translation, feed: int | Span, position: int) -> Param:
     param = made.convention.params[position]
     kind = made.signature.kinds[feed.members[0] if isinstance(feed, Span) else feed]
-    if isinstance(kind, Addressed):
-        raise _NeedsPython
     if isinstance(kind, ArrayKind) and (kind.type is not np.ndarray or kind.needs_copy):
         raise _NeedsPython
     if isinstance(feed, Span) and isinstance(param, ArrayParam):
@@ -72,13 +73,24 @@ def _param(made: Translation, feed: int | Span, position: int) -> Param:
 
 
 def _renumbered(result: Result, positions: list[int]) -> Result:
+    inner = partial(_renumbered, positions=positions)
     match result:
+        case CalledResult(FixedResult(function), (_, FixedResult(number))) if function is leaf_of:
+            return ArgumentResult(number)
         case ArgumentResult(position):
+            if position not in positions:
+                raise _NeedsPython
             return ArgumentResult(positions.index(position))
-        case EitherResult(index, options):
-            return EitherResult(index, tuple(_renumbered(each, positions) for each in options))
+        case EitherResult():
+            return replace(result, options=tuple(map(inner, result.options)))
+        case CalledResult():
+            return replace(result, parts=tuple(map(inner, result.parts)))
+        case ViewResult():
+            return replace(result, owner=inner(result.owner))
+        case SharedResult():
+            return replace(result, result=inner(result.result))
         case tuple():
-            return tuple(_renumbered(part, positions) for part in result)
+            return tuple(map(inner, result))
     return result
 
 

@@ -65,14 +65,12 @@ class _Specialization:
         hides_overlap = signature.groups or self.copied  # otherwise the entry itself checks
         if hides_overlap and signature.groups != overlapping(leaves, made.written):
             return _MISFIT
-        arguments = self._as_compiled(signature.arguments(leaves))
+        carried = [Call(leaves, call)] if made.needs_call else []
+        arguments = self._as_compiled(signature.arguments(leaves) + carried)
         try:
-            result = self.entry(*arguments)
+            return self.entry(*arguments)
         finally:
             self._copy_back(leaves, arguments)
-        if result is _MISFIT or made.finish is None:
-            return result
-        return made.finish(result, Call(leaves, arguments, {}, call))
 
     def _as_compiled(self, arguments: Sequence[Any]) -> list[Any]:
         """A constant may be equal to the one that was compiled for, and not identical."""

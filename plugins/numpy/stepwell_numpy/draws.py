@@ -1,23 +1,22 @@
-"""Random numbers: each draw is a library call, made in program order and never while compiling."""
+"""Random numbers: each draw runs NumPy's own code, in program order and never while compiling."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import inspect
-import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from stepwell_numpy import prelude
+from stepwell_numpy import prelude, scalar_draws
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
 from stepwell_numpy.operands import axis_of, common_extents, is_listed
 from stepwell_numpy.scalars import as_index, is_integer
 from stepwell_numpy.trace import current, refuse
-from stepwell_numpy.values import Array, Compound, Stream, is_random, python_type
+from stepwell_numpy.values import Array, Compound, Keepsakes, Stream, is_random, python_type
 
 _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel hypergeometric
     integers laplace logistic lognormal logseries negative_binomial noncentral_chisquare
@@ -25,9 +24,7 @@ _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel h
     standard_exponential standard_gamma standard_normal standard_t triangular uniform vonmises wald
     weibull zipf"""
 _OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
-_WORD = 2**64
-_PCG_WORDS = 6
-_THREAD = threading.local()
+_SILENT = {*_ELEMENTWISE.split(), "rand", "randn"}
 
 
 def _size(size: Any) -> tuple[Any, ...]:
@@ -82,24 +79,16 @@ def draw(name: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     samples = {p: 1 for p in signature.parameters if p not in ("axis", *_OPTIONS)}
     samples |= _USUAL_SAMPLES | _SAMPLES.get(name, {})
     samples = {p: n for p, n in samples.items() if not _is_flag(signature.parameters.get(p))}
-    handle = source.handle if isinstance(source, Stream) else source
-    is_local = isinstance(handle, Array)
 
     def shapes(*args: Any, **kwargs: Any) -> Any:
-        shape = _SHAPES[name](signature.bind(*args, **kwargs).arguments)
-        return [shape, handle.extents] if is_local else shape
+        return _SHAPES[name](signature.bind(*args, **kwargs).arguments)
 
     shapes.__signature__ = signature  # type: ignore[attr-defined]
     function = functools.partial(_shuffled, method) if name == "shuffle" else method
-    if is_local:
-        function, spare = functools.partial(_from_state, function), _state_of(spare)
-    elif isinstance(source, Stream):
-        function, spare = functools.partial(_at_address, function), id(spare)
-    row = Row(shapes, {**samples, "self": spare}, sees_traced=True)
-    result = row.of(function, f"numpy.random.{kind.__name__}.{name}")(handle, *args, **kwargs)
-    if is_local:
-        result, state = result
-        assign(handle, state)
+    row = Row(shapes, {**samples, "self": spare}, sees_traced=True, is_silent=name in _SILENT)
+    title = f"numpy.random.{kind.__name__}.{name}"
+    call = functools.partial(row.of(function, title), source, *args, **kwargs)
+    result = scalar_draws.drawn(title, source, args, kwargs, call)
     if name != "shuffle":
         return result
     if not isinstance(target := args[0] if args else kwargs["x"], Array):
@@ -122,13 +111,19 @@ def _shuffled(shuffle: Any, source: Any, /, x: Any, *args: Any, **kwargs: Any) -
     return copy
 
 
-def _at_address(method: Any, address: int, /, *args: Any, **kwargs: Any) -> Any:
-    """An argument of the compiled function, which its caller keeps alive."""
-    return method(ctypes.cast(address, ctypes.py_object).value, *args, **kwargs)
+def _made(kind: type, make: Callable[..., Any], seed: Any) -> Stream:
+    """A generator cannot be carried around a loop, so each place need keep only its latest."""
+
+    def kept(keepsakes: Keepsakes, seed: Any) -> int:
+        keepsakes.held[place] = generator = make(seed)
+        return id(generator)
+
+    place, row = len(current().callbacks), Row(samples={"keepsakes": Keepsakes()})
+    address = row.of(kept, f"numpy.random.{make.__name__}")(scalar_draws.keepsakes(), seed)
+    return Stream(address, kind, is_own=True)
 
 
 def default_rng(seed: Any = None) -> Any:
-    """A generator that the function makes is an array that holds its state."""
     seed = seed.parts[0] if isinstance(seed, _Seed) else seed
     if is_random(seed, "Generator"):
         return seed
@@ -136,9 +131,7 @@ def default_rng(seed: Any = None) -> Any:
         return _generator(seed)
     if not (seed is None or is_integer(seed) or is_listed(seed) or isinstance(seed, Array)):
         refuse("this seed is not supported", "use an integer")
-    row = Row(lambda seed: _state_of(_spare(np.random.Generator)).shape)
-    seeded = row.of(lambda seed: _state_of(np.random.default_rng(seed)), "numpy.random.default_rng")
-    return Stream(seeded(seed), np.random.Generator)
+    return _made(np.random.Generator, np.random.default_rng, seed)
 
 
 class _Seed(Compound):
@@ -146,50 +139,19 @@ class _Seed(Compound):
 
 
 def _bits(seed: Any = None) -> Any:
-    return Stream(default_rng(seed).handle, np.random.PCG64)
+    if is_random(seed):
+        refuse("this seed is not supported", "use an integer")
+    return replace(default_rng(seed), stands_for=np.random.PCG64)
 
 
 def _generator(bit_generator: Any) -> Any:
     if not (isinstance(bit_generator, Stream) and bit_generator.stands_for is np.random.PCG64):
         refuse("only a PCG64 that is made here can start a Generator", "use default_rng")
-    return Stream(bit_generator.handle, np.random.Generator)
+    return replace(bit_generator, stands_for=np.random.Generator)
 
 
 def random_state(seed: Any = None) -> Any:
-    kind = np.random.RandomState
-    row = Row(lambda seed: _state_of(_spare(kind)).shape)
-    return Stream(
-        row.of(lambda seed: _state_of(kind(seed)), "numpy.random.RandomState")(seed), kind
-    )
-
-
-def _state_of(generator: Any) -> Any:
-    if isinstance(generator, np.random.RandomState):
-        _, keys, position, has_spare, spare = generator.get_state()
-        last = np.array([position, has_spare, np.float64(spare).view(np.uint64)], np.uint64)
-        return np.concatenate([keys, last], dtype=np.uint64)
-    found = generator.bit_generator.state
-    halves = [half for name in ("state", "inc") for half in divmod(found["state"][name], _WORD)]
-    return np.array([*halves, found["has_uint32"], found["uinteger"]], np.uint64)
-
-
-def _from_state(method: Any, words: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if len(words) > _PCG_WORDS:
-        if (legacy := getattr(_THREAD, "legacy", None)) is None:
-            legacy = _THREAD.legacy = np.random.RandomState(0)
-        position, has_spare = words[-3:-1].tolist()
-        legacy.set_state(("MT19937", words[:-3], position, has_spare, words.view(float)[-1]))
-        return method(legacy, *args, **kwargs), _state_of(legacy)
-    high, low, step_high, step_low, has_half, half = words.tolist()
-    if (generator := getattr(_THREAD, "generator", None)) is None:
-        generator = _THREAD.generator = np.random.default_rng(0)  # slow to make, quick to set
-    generator.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": high * _WORD + low, "inc": step_high * _WORD + step_low},
-        "has_uint32": has_half,
-        "uinteger": half,
-    }
-    return method(generator, *args, **kwargs), _state_of(generator)
+    return _made(np.random.RandomState, np.random.RandomState, seed)
 
 
 def reseed(seed: Any = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from stepwell import CompileError, Location
 from stepwell.exporting import Exportable
 from stepwell.nesting import is_nest, keys_of
+from stepwell.results import is_plain
 from stepwell_numpy.captures import Place
 from stepwell_numpy.installed import signature_of
 from stepwell_numpy.signature import Span
@@ -19,7 +20,7 @@ def exportable(function: Any, call: Any, made: Translation, hidden: Sequence[Pla
     if any(isinstance(feed, Span) for feed in made.signature.feeds()):
         cause = "an exported function takes contiguous arrays that do not overlap"
         raise CompileError(cause, location, "give copies as the examples")
-    if made.finish:
+    if not is_plain(made.convention.result):
         cause = "an exported function gives only numbers, new arrays, its arguments or a tuple"
         raise CompileError(cause, location, "return a copy of a view, and a tuple for a list")
     args, kwargs = call

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import CompileError, Location, Type, Value
-from stepwell.convention import ArrayParam, FixedParam, Param, ScalarParam
+from stepwell.convention import AddressParam, ArrayParam, FixedParam, Param, ScalarParam
 from stepwell_affine.axioms import INDEX, index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
@@ -116,7 +116,7 @@ class Inputs:
                 )
                 params.append(ArrayParam(argument.dtype, known, kind.order, position in written))
             elif isinstance(kind, Addressed):
-                params.append(ScalarParam(int))
+                params.append(AddressParam(kind.type))
             else:
                 params.append(ScalarParam(kind) if isinstance(kind, type) else FixedParam(argument))
         return params
@@ -143,6 +143,8 @@ class Inputs:
                 types.append(TensorType(element_type(param.dtype), shape))
             elif isinstance(param, ScalarParam):
                 types.append(INDEX if param.type is int else element_type(np.dtype(param.type)))
+            elif isinstance(param, AddressParam):
+                types.append(INDEX)
         return types
 
     def bind(self, trace: Trace, params: Sequence[Value]) -> None:

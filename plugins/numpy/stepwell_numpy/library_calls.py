@@ -7,32 +7,28 @@ row gives their extents. Each real call is checked against both.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from stepwell import CompileError, Type, Value, active
-from stepwell.nesting import flatten, is_nest, leaves_of, unflatten
+from stepwell import CompileError, Value, active
+from stepwell.convention import ArrayParam
+from stepwell.nesting import leaves_of, unflatten
 from stepwell_affine.algebra import maximum
-from stepwell_affine.axioms import from_int, index, to_int
-from stepwell_arith.types import I64
-from stepwell_numpy import memory, stand_ins
-from stepwell_numpy.failures import MISUSE, fail_with, handler_of
+from stepwell_affine.axioms import index
+from stepwell_numpy import stand_ins
+from stepwell_numpy.failures import MISUSE, fail_with
 from stepwell_numpy.installed import signature_of
-from stepwell_numpy.operands import as_array, common_extents, extents_of, unlisted
-from stepwell_numpy.scalars import as_index, as_scalar, element_of, number_of
+from stepwell_numpy.operands import common_extents, extents_of, unlisted
+from stepwell_numpy.scalars import as_index
 from stepwell_numpy.signature import kind_of
-from stepwell_numpy.trace import current, refuse
-from stepwell_numpy.values import Array, Scalar, is_number
-from stepwell_tensor.axioms import TensorType, dim
-from stepwell_tensor.callbacks import callback
+from stepwell_numpy.sites import Expected, Site
+from stepwell_numpy.trace import refuse
+from stepwell_numpy.values import Scalar, is_number
 
 F = TypeVar("F", bound=Callable[..., Any])
-Fetch = Callable[[Sequence[Any]], Any]
-"""Makes a Python value from the operands of a call at run time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +50,8 @@ class Row:
     """Whether `shapes` gets run-time integers as the frontend holds them, not as indices."""
     is_strict: bool = False
     """Whether a call that fails on stand-ins is refused at once, and not when it is reached."""
+    is_silent: bool = False
+    """Whether it never reports floating-point events, so that those need not be turned off."""
 
     def of(self, function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
         """What builds a call to this function from traced values."""
@@ -73,9 +71,7 @@ def allow(
 
 def call_for_effect(name: str, function: Callable[..., Any], *args: Any) -> None:
     """Have a function called at run time, and never while compiling."""
-    builder, operands = _Builder(Row(), function, name), _Operands()
-    fetches = [operands.any(leaf) for leaf in leaves_of(args)]
-    builder.emit(_Site(builder, (args, {}), fetches, None, []), operands, [])
+    Site(name, function, (args, {})).emit()
 
 
 def refuse_if_dtype_varies(function: Any) -> None:
@@ -91,6 +87,10 @@ def shape_of(given: Any) -> tuple[Value, ...]:
     return extents_of(unlisted(given))
 
 
+def _is_pythons(function: Any) -> bool:
+    return getattr(function, "__module__", None) in ("math", "cmath", "time")
+
+
 def _name_of(function: Any) -> str:
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", "function")
     return f"{module}.{name}" if module else name
@@ -102,7 +102,7 @@ class _Builder:
     def __init__(self, row: Row, function: Callable[..., Any], name: str) -> None:
         self.function, self.name, self.samples = function, name, row.samples
         self.shapes, self.sees_traced = row.shapes, row.sees_traced
-        self.is_strict = row.is_strict
+        self.is_strict, self.is_silent = row.is_strict, row.is_silent or _is_pythons(function)
         if row.shapes is None and isinstance(function, np.ufunc) and not function.signature:
             self.sees_traced = True
             self.shapes = lambda *xs: [tuple(common_extents([*map(shape_of, xs)]))] * function.nout
@@ -114,26 +114,17 @@ class _Builder:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         params = _parameters(self.shapes or self.function)
         call = stand_ins.Call.of(params, args, kwargs)
-        operands = _Operands()
-        fetches = [operands.any(leaf) for leaf in leaves_of(call.values)]
-        if (
-            probe := stand_ins.probe(self.name, self.function, call, self.samples, self.is_strict)
-        ) is None:
+        site = Site(self.name, self.function, call.values, self.is_silent)
+        probe = stand_ins.probe(self.name, self.function, call, self.samples, self.is_strict)
+        if probe is None:
             if self.is_strict:
                 raise self._unknown()
-            self.emit(_Site(self, call.values, fetches, None, []), operands, [])
+            site.emit()
             fail_with(self._unknown())
         leaves = leaves_of(probe.result)
         shapes = self._shapes(call.values, len(leaves))
-        results = [
-            self._result(leaf, shape, probe, operands)
-            for leaf, shape in zip(leaves, shapes, strict=True)
-        ]
-        site = _Site(self, call.values, fetches, flatten(probe.result, []), results)
-        values = iter(self.emit(site, operands, [each.type for each in results if each.type]))
-        named: dict[str, Value] = {}
-        given = leaves_of(call.values)
-        return unflatten(probe.result, (each.traced(values, given, named) for each in results))
+        results = [self._result(*pair, probe) for pair in zip(leaves, shapes, strict=True)]
+        return site.traced(probe.result, results)
 
     def _shapes(self, call: Any, count: int) -> list[Any]:
         """One for each result, of indices, strings and None."""
@@ -149,41 +140,24 @@ class _Builder:
             refuse(f"{self.name} gives {count} results, and its row has {len(shapes)} shapes")
         return shapes
 
-    def emit(self, site: _Site, operands: _Operands, types: Sequence[Any]) -> Sequence[Value]:
-        callbacks = current().callbacks
-        name, catcher = f"{self.name}#{len(callbacks)}", current().catcher
-        callbacks[name] = partial(site.catching, catcher.handlers) if catcher else site
-        results = (*types, I64) if catcher else tuple(types)
-        values = callback.emit(*operands.values, callback=name, results=results)
-        if catcher:
-            catcher.fork(values[-1] < 0, number_of(from_int(values[-1])))
-        return values[: len(types)]
-
     def _unknown(self) -> CompileError:
         """The stand-ins' exception is the real call's too, unless they were at fault."""
         cause = f"{self.name} fails on stand-ins for these arguments, so its results are not known"
         return CompileError(cause, active().location, "give its row `samples` that it accepts")
 
-    def _result(self, leaf: Any, shape: Any, probe: Any, operands: _Operands) -> _Result:
-        if leaf is None:
-            return _Result(type(None))
-        if is_number(leaf):
-            element = memory.type_of(np.dtype(type(leaf)))
-            return _Result(
-                type(leaf), TensorType(element, ()) if np.iscomplexobj(leaf) else element
-            )
+    def _result(self, leaf: Any, shape: Any, probe: Any) -> Expected:
+        if leaf is None or is_number(leaf):
+            return Expected(type(leaf))
         if type(leaf) is not np.ndarray:
             refuse(f"{self.name} gives a {type(leaf).__name__}, which is not supported")
         if (argument := probe.argument_that_is(self.name, leaf)) is not None:
-            return _Result(np.ndarray, argument=argument)
+            return Expected(np.ndarray, argument=argument)
         extents: Any = [None] * leaf.ndim if shape is None else shape
         if len(extents) != leaf.ndim:
             refuse(f"{self.name} gives an array of rank {leaf.ndim}, and its row {len(shape)}")
-        known = [getattr(extent, "constant", None) for extent in extents]
-        axes = tuple(axis for axis in kind_of(leaf).order if known[axis] != 1)
-        tensor = TensorType(memory.type_of(leaf.dtype), tuple(known[axis] for axis in axes))
-        wanted = [operands.number(n) if isinstance(n, Value) else n for n in extents]
-        return _Result(np.ndarray, tensor, leaf.dtype, axes, extents, wanted)
+        known = tuple(getattr(extent, "constant", None) for extent in extents)
+        order = sorted(kind_of(leaf).order, key=lambda axis: known[axis] != 1)
+        return Expected(np.ndarray, ArrayParam(leaf.dtype, known, tuple(order)), extents)
 
 
 def _index_if_integer(leaf: Any) -> Any:
@@ -200,161 +174,3 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
         return signature_of(function).parameters
     except ValueError:  # a function written in C
         return {}
-
-
-class _Operands:
-    """Collects what the op takes."""
-
-    def __init__(self) -> None:
-        self.values: list[Value] = []
-
-    def _position(self, value: Value) -> int:
-        if value not in self.values:
-            self.values.append(value)
-        return self.values.index(value)
-
-    def any(self, leaf: Any) -> Fetch:
-        if isinstance(leaf, Array):
-            return self.array(leaf)
-        if not isinstance(leaf, Scalar):
-            return lambda given: leaf
-        is_complex = leaf.dtype.kind == "c"  # the op takes only real numbers
-        value = memory.version(as_array(leaf).base) if is_complex else element_of(leaf)
-        at, kind = self._position(value), leaf.kind
-        return lambda given: kind(given[at][()])
-
-    def number(self, value: Value) -> Fetch:
-        if (known := value.constant) is not None:
-            return lambda given: known
-        at = self._position(to_int(value))
-        return lambda given: int(given[at])
-
-    def array(self, array: Array) -> Fetch:
-        """A view is not copied: its base is passed, and Python makes the same view of that."""
-        at, dtype = self._position(memory.version(array.base)), array.dtype
-        dense = array.steps == memory.dense_steps(array.extents)
-        if dense and array.extents == array.base.extents:
-            return lambda given: given[at]
-        offset = self.number(index(array.flattened(array.layout.origin)))
-        extents = [self.number(extent) for extent in array.extents]
-        steps = [self.number(index(step)) for step in array.steps]
-
-        def view(given: Sequence[Any]) -> Any:
-            shape, size = [extent(given) for extent in extents], dtype.itemsize
-            if 0 in shape:
-                return np.empty(shape, dtype)
-            strides = [step(given) * size for step in steps]
-            return np.ndarray(shape, dtype, given[at], offset(given) * size, strides)
-
-        return view
-
-
-class _Result(NamedTuple):
-    """One leaf of what a call gives. Without a `type`, it is None or the leaf `argument`."""
-
-    kind: type
-    type: Type | None = None
-    dtype: Any = None
-    axes: tuple[int, ...] = ()
-    extents: Sequence[Value | str | None] = ()
-    wanted: Sequence[Fetch | str | None] = ()
-    argument: int | None = None
-
-    def traced(self, values: Iterator[Value], given: Sequence[Any], named: dict[str, Value]) -> Any:
-        if self.type is None:
-            return None if self.argument is None else given[self.argument]
-        value = next(values)
-        if self.kind is not np.ndarray:
-            value = value[()] if isinstance(self.type, TensorType) else value
-            return as_scalar(Scalar(self.kind, from_int(value) if self.kind is int else value))
-        extents = []
-        for axis, known in enumerate(self.extents):
-            extent = known if isinstance(known, Value) else dim(value, axis=self.axes.index(axis))
-            extents.append(named.setdefault(known, extent) if isinstance(known, str) else extent)
-        return memory.adopt(value, extents, self.axes)
-
-
-def _nested(argument: Any, fetches: Iterator[Fetch]) -> Fetch:
-    """What makes one argument, which takes as many of the fetches as it has leaves."""
-    if not is_nest(argument):
-        return next(fetches)
-    own = [next(fetches) for _ in leaves_of(argument)]
-    like = unflatten(argument, iter([None] * len(own)))
-    return lambda given: unflatten(like, (fetch(given) for fetch in own))
-
-
-class _Site:
-    """One call in the program, as it runs. It holds nothing of the trace."""
-
-    def __init__(
-        self, builder: _Builder, call: Any, fetches: Any, nesting: Any, results: Sequence[_Result]
-    ) -> None:
-        self.function, self.name = np.errstate(all="ignore")(builder.function), builder.name
-        rest = iter(fetches)
-        self.args = [_nested(each, rest) for each in call[0]]
-        self.kwargs = {name: _nested(each, rest) for name, each in call[1].items()}
-        self.nesting, self.results = nesting, [each._replace(extents=()) for each in results]
-
-    def __call__(self, *given: Any) -> list[Any]:
-        args = [fetch(given) for fetch in self.args]
-        kwargs = {name: fetch(given) for name, fetch in self.kwargs.items()} if self.kwargs else {}
-        found = self.function(*args, **kwargs)
-        if not self.results:
-            return []
-        leaves: list[Any] = [] if self.nesting else [found]
-        if self.nesting and flatten(found, leaves) != self.nesting:
-            raise self._mismatch(f"a {type(found).__name__} of other parts")
-        named: dict[str, int] = {}
-        stored = []
-        for at, result in enumerate(self.results):
-            if type(leaf := leaves[at]) is not result.kind:
-                raise self._mismatch(f"a {type(leaf).__name__}, not a {result.kind.__name__}")
-            if result.dtype is not None:
-                stored.append(self._stored(leaf, result, given, named))
-            elif result.type:
-                stored.append(np.asarray(leaf, result.kind))
-            elif (own := result.argument) is not None and leaf is not leaves_of((args, kwargs))[
-                own
-            ]:
-                raise self._mismatch("a new array, not its argument")
-        return stored
-
-    def catching(self, handlers: Sequence[Any], *given: Any) -> list[Any]:
-        """Also gives the number of the handler that must run. The other results are then blank."""
-        try:
-            return [*self(*given), np.int64(-1)]
-        except Exception as error:
-            if (number := handler_of(type(error), handlers)) < 0:
-                raise
-        blanks = [
-            np.zeros(
-                [n or 0 for n in getattr(each.type, "shape", ())],
-                each.kind if each.dtype is None else each.dtype,
-            )
-            for each in self.results
-            if each.type
-        ]
-        return [*blanks, np.int64(number)]
-
-    def _stored(self, array: Any, result: _Result, given: Any, named: dict[str, int]) -> Any:
-        """The array as its tensor holds it."""
-        shape = array.shape
-        if len(shape) != len(result.wanted):
-            raise self._mismatch(f"an array of rank {array.ndim}, not {len(result.wanted)}")
-        wanted = list(shape)
-        for axis, n in enumerate(result.wanted):
-            if n is not None:
-                wanted[axis] = named.setdefault(n, shape[axis]) if isinstance(n, str) else n(given)
-        if array.dtype != result.dtype or shape != tuple(wanted):
-            raise self._mismatch(f"{array.dtype} {shape}, not {result.dtype} {tuple(wanted)}")
-        for x in given:
-            is_suspect = array.base is not None and type(x) is np.ndarray
-            if array is x or (is_suspect and np.may_share_memory(array, x)):
-                raise self._mismatch("a view of its argument")
-        if result.axes == tuple(range(len(shape))):
-            return array
-        units = [axis for axis in range(array.ndim) if axis not in result.axes]
-        return array.transpose(*units, *result.axes)[(*[0] * len(units), ...)]
-
-    def _mismatch(self, what: str) -> RuntimeError:
-        return RuntimeError(f"{self.name} gave {what}, unlike when the function was compiled")

@@ -25,6 +25,6 @@ def builder_of(callee: Any) -> Callable[..., Any] | None:
         return partial(traced(_TRACED[name]), source.randrange)
     if name not in _CALLED.split():
         return None
-    row = Row(samples={"source": module.Random(0)}, is_strict=True)
-    call = row.of(lambda source, *args: getattr(source, name)(*args), f"random.{name}")
+    row = Row(samples={"self": module.Random(0)}, is_strict=True, is_silent=True)
+    call = row.of(getattr(module.Random, name), f"random.{name}")
     return lambda *args: call(source, *args)

@@ -1,34 +1,39 @@
-"""Describe what the function returns: in the backend's terms, and beyond those in Python's."""
+"""Describe what the function returns, in the terms of a convention."""
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, MappingView, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from stepwell import Value
-from stepwell.convention import (
+from stepwell.nesting import is_nest
+from stepwell.results import (
     ArgumentResult,
     ArrayResult,
     EitherResult,
     FixedResult,
     Result,
     ScalarResult,
+    SharedResult,
+    ViewResult,
+    called,
 )
-from stepwell.nesting import is_nest, rebuilt
 from stepwell_affine.algebra import choose, product
-from stepwell_affine.axioms import Index, index
+from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_numpy import memory
 from stepwell_numpy.containers import fresh
+from stepwell_numpy.described import nest_like, view_numbers
 from stepwell_numpy.inputs import Inputs
 from stepwell_numpy.iteration import Range, collected
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
 from stepwell_numpy.prelude_collections import Row
+from stepwell_numpy.signature import Span
 from stepwell_numpy.texts import Text
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.unpacking import unpacker
@@ -39,6 +44,7 @@ from stepwell_numpy.values import (
     Choice,
     Compound,
     Instance,
+    Run,
     Scalar,
     Symbolic,
     is_constant,
@@ -49,27 +55,15 @@ from stepwell_numpy.values import (
 
 
 class Call(NamedTuple):
-    """One call, as a finisher sees it. `made` holds what several results are or view."""
+    """One call, for results that refer to more of it than the compiled code's arguments."""
 
     leaves: Sequence[Any]
-    arguments: Sequence[Any]
-    made: dict[Any, Any]
     given: Any
     """The arguments and the keywords."""
 
 
-type Finisher = Callable[[Any, Call], Any]
-
-
-class Export(NamedTuple):
-    """`finish` makes the result from what the compiled code gives, unless that is the result."""
-
-    result: Result
-    finish: Finisher | None = None
-
-
-def _finished(export: Export, given: Any, call: Call) -> Any:
-    return export.finish(given, call) if export.finish else given
+def leaf_of(call: Call, number: int) -> Any:
+    return call.leaves[number]
 
 
 def _arrays(value: Any) -> Iterator[Array]:
@@ -77,15 +71,6 @@ def _arrays(value: Any) -> Iterator[Array]:
         yield value
     for part in parts_of(value):
         yield from _arrays(part)
-
-
-def _then(export: Export, last: Callable[[Any, Call], Any]) -> Export:
-    return Export(export.result, lambda given, call: last(_finished(export, given, call), call))
-
-
-def _once(key: int, export: Export) -> Export:
-    """One object, wherever it is among the results."""
-    return _then(export, lambda made, call: call.made.setdefault(key, made))
 
 
 def _separate_bases(value: Any) -> set[Base]:
@@ -114,110 +99,99 @@ def _may_be_new(base: Base) -> bool:
 
 
 class Exporter:
-    """`values` collects the results of the function in the IR."""
+    """`values` collects the results of the function in the IR.
+
+    If it `needs_call`, the convention must have one more parameter, for the `Call`.
+    """
 
     def __init__(self, inputs: Inputs, outside: Outside) -> None:
         self.inputs, self.outside = inputs, outside
         self.values: list[Value] = []
-        self.shared: dict[Base, Result] = {}
+        self.shared: dict[Any, SharedResult] = {}
         self.stored: set[int] = set()  # arrays that are only written back, which may be copies
         self.kept: list[Any] = []  # so that no id is used twice
+        self.needs_call = False
 
-    def export(self, value: Any, updates: Updates, changes: tuple[Any, ...]) -> Export:
+    def export(self, value: Any, updates: Updates, changes: tuple[Any, ...]) -> Result:
         """`changes` are the values for the `updates`."""
         _separate_bases(value)
+        self.uses = Counter(array.base for array in _arrays((value, changes)))
         if not changes:
-            return self._all(value)
+            return self._any(value)
         self.stored = {id(array) for array in _arrays(changes)} - {id(x) for x in _arrays(value)}
 
-        def write_back(made: Any, call: Call) -> Any:
-            updates.apply(made[1], call.given)
-            return made[0]
+        def write_back(result: Any, contents: Any, call: Call | None) -> Any:
+            updates.apply(contents, call and call.given)
+            return result
 
-        return _then(self._all((value, changes)), write_back)
+        call = self._call() if updates.containers else FixedResult(None)
+        return called(write_back, self._any(value), self._any(changes), call)
 
-    def _all(self, value: Any) -> Export:
-        self.uses = Counter(array.base for array in _arrays(value))
-        inner = self._any(value)
-        if not self.shared:
-            return inner
-        keys = [id(base) for base in self.shared]
-
-        def finish(given: Any, call: Call) -> Any:
-            call.made.update(zip(keys, given[0], strict=True))
-            return _finished(inner, given[1], call)
-
-        return Export((tuple(self.shared.values()), inner.result), finish)
+    def _call(self) -> Result:
+        self.needs_call = True
+        return ArgumentResult(len(self.inputs.arguments))
 
     def _add(self, value: Value) -> int:
         self.values.append(value)
         return len(self.values) - 1
 
-    def _any(self, value: Any) -> Export:
+    def _once(self, key: Any, export: Callable[[], Result]) -> Result:
+        """One object, wherever it is among the results."""
+        if key not in self.shared:
+            result = export()
+            self.shared[key] = SharedResult(len(self.shared), result)
+        return self.shared[key]
+
+    def _any(self, value: Any) -> Result:
+        self.kept.append(value)
         if isinstance(value, Scalar):
-            return Export(ScalarResult(self._add(value.value), value.kind))
+            return ScalarResult(self._add(value.value), value.kind)
         if isinstance(value, Array):
             return self._array(value)
         if isinstance(value, Choice):
             return self._either(value.tag, [self._any(option) for option in value.options])
         if (home := self.outside.home_of(value)) is not None:
-            return Export(FixedResult(None), lambda given, call: find(home, call.given))
+            return called(lambda call: find(home, call.given), self._call())
         if is_growing(fresh(value)):
-            parts, unpack = unpacker(value[0])
-            self.uses.update(array.base for array in _arrays(parts))
-            self.kept.append(parts)
-            return _once(id(value), _then(self._any(parts), lambda made, call: unpack(made)))
+            return self._once(id(value), partial(self._run, value[0]))
         if isinstance(value, Compound):
             return self._compound(value)
         is_traced_slice = isinstance(value, slice) and not is_constant(value)
         if isinstance(value, Symbolic | MappingView) or is_traced_slice:
             refuse(f"returning this {python_type(value).__name__} is not supported")
         if not is_nest(value):
-            return Export(FixedResult(value))
-        return (
-            self._nest(value) if isinstance(value, tuple) else _once(id(value), self._nest(value))
-        )
+            return FixedResult(value)
+        nest = partial(self._nest, value)
+        return nest() if isinstance(value, tuple) else self._once(id(value), nest)
 
-    def _compound(self, value: Compound) -> Export:
+    def _run(self, run: Run) -> Result:
+        parts, unpack = unpacker(run)
+        self.uses.update(array.base for array in _arrays(parts))
+        return called(unpack, self._any(parts))
+
+    def _compound(self, value: Compound) -> Result:
         if python_type(value) is Row:
             return self._any(collected(value))
-        label, parts = value.label, self._any(value.parts)
-        if isinstance(value, Range):
-            return _then(parts, lambda made, call: range(*made))
-        if isinstance(value, Text):
-            return _then(parts, lambda made, call: label(*made))
+        if isinstance(value, Range | Text):
+            return called(
+                range if isinstance(value, Range) else value.label, *map(self._any, value.parts)
+            )
         if not isinstance(value, Instance):
             refuse(f"returning this {python_type(value).__name__} is not supported")
-        return _once(
-            -id(value.attributes), _then(parts, lambda made, call: rebuilt_object(label, *made))
+        return self._once(
+            -id(value.attributes),
+            lambda: called(rebuilt_object, FixedResult(value.label), self._any(value.attributes)),
         )
 
-    def _nest(self, value: Any) -> Export:
-        parts = [self._any(part) for part in parts_of(value)]
-        results = tuple(part.result for part in parts)
-        if type(value) is tuple and not any(part.finish for part in parts):
-            return Export(results)
-        like = rebuilt(value, [None] * len(parts))
+    def _nest(self, value: Any) -> Result:
+        return nest_like(value, [self._any(part) for part in parts_of(value)])
 
-        def finish(given: Any, call: Call) -> Any:
-            return rebuilt(
-                like, [_finished(*pair, call) for pair in zip(parts, given, strict=True)]
-            )
-
-        return Export(results, finish)
-
-    def _either(self, tag: Value, options: Sequence[Export]) -> Export:
+    def _either(self, tag: Value, options: Sequence[Result]) -> Result:
         if tag.constant is not None:
             return options[int(tag.constant)]
-        chosen = EitherResult(self._add(tag), tuple(option.result for option in options))
-        if not any(option.finish for option in options):
-            return Export(chosen)
-        number = ScalarResult(chosen.index, int)
-        return Export(
-            (number, chosen), lambda given, call: _finished(options[given[0]], given[1], call)
-        )
+        return EitherResult(self._add(tag), tuple(options))
 
-    def _among(self, which: Value, numbers: Set[int], export: Callable[[int], Export]) -> Export:
+    def _among(self, which: Value, numbers: Set[int], export: Callable[[int], Result]) -> Result:
         """The export of whichever of the numbers `which` is at run time."""
         if which.constant is not None:
             return export(which.constant)
@@ -226,16 +200,16 @@ class Exporter:
             tag = choose(which.eq(number), at, tag)
         return self._either(tag, [export(number) for number in ordered])
 
-    def _array(self, array: Array) -> Export:
+    def _array(self, array: Array) -> Result:
         part, whole, number = array.base.part_of or (None, array, 0)
         if part is array and whole.base.origins and current().stale.isdisjoint([array.base]):
-            return _then(self._array(whole), lambda z, call: z.imag if number else z.real)
+            return called(operator.attrgetter("imag" if number else "real"), self._array(whole))
         which, numbers, _ = array.identity
         return self._among(
             which, numbers, lambda n: self._new_object(array) if n == NO_INPUT else self._leaf(n)
         )
 
-    def _new_object(self, array: Array) -> Export:
+    def _new_object(self, array: Array) -> Result:
         base = array.base
         if base.which is None or not array.identity.may_be_view:
             return self._own(array)
@@ -245,30 +219,32 @@ class Exporter:
             lambda at: self._own(array) if at == NO_INPUT else self._view_of_input(array, at),
         )
 
-    def _leaf(self, number: int) -> Export:
+    def _leaf(self, number: int) -> Result:
         for position, feed in self.inputs.feeds.items():
             if feed == number and self.inputs.arguments[position] is self.inputs.leaves[number]:
-                return Export(ArgumentResult(position))
-        return Export(FixedResult(None), lambda given, call: call.leaves[number])
+                return ArgumentResult(position)
+        return called(leaf_of, self._call(), FixedResult(number))
 
-    def _view_of_input(self, array: Array, position: int) -> Export:
-        if array.base.is_copy or self.inputs.feeds[position] in self.inputs.signature.copied:
+    def _view_of_input(self, array: Array, position: int) -> Result:
+        feed = self.inputs.feeds[position]
+        if array.base.is_copy or feed in self.inputs.signature.copied:
             if id(array) in self.stored:
-                return Export(self._dense(array))
+                return self._dense(array)
             refuse(
                 "this result may be a view of an argument, which cannot be tracked", "return a copy"
             )
-        return self._view(array, lambda call: call.arguments[position])
+        if isinstance(feed, Span) and not feed.members[1:]:  # which may be passed as it is
+            (start,) = self.inputs.traced[feed.members[0]].layout.origin
+            return self._view(array, position, self._leaf(feed.members[0]), start)
+        return self._view(array, position, ArgumentResult(position))
 
-    def _own(self, array: Array) -> Export:
+    def _own(self, array: Array) -> Result:
         base = array.base
         if self.uses[base] == 1:
-            return Export(self._dense(array))
-        if base not in self.shared:
-            order = tuple(range(len(base.extents)))
-            self.shared[base] = ArrayResult(self._add(memory.version(base)), order)
-        key = id(base)
-        return self._view(array, lambda call: call.made[key])
+            return self._dense(array)
+        order = tuple(range(len(base.extents)))
+        owner = self._once(base, lambda: ArrayResult(self._add(memory.version(base)), order))
+        return self._view(array, NO_INPUT, owner)
 
     def _dense(self, array: Array) -> Result:
         """An array that nothing else refers to. Part of a base is copied out."""
@@ -283,22 +259,9 @@ class Exporter:
         own = None if extents == list(array.base.extents) else tuple(map(self._add, extents))
         return ArrayResult(self._add(memory.version(array.base)), tuple(order), own)
 
-    def _view(self, array: Array, memory_of: Callable[[Call], Any]) -> Export:
-        numbers: list[Index] = [array.flattened(array.layout.origin), *array.extents, *array.steps]
-        result = tuple(ScalarResult(self._add(index(number)), int) for number in numbers)
-        return Export(result, partial(_make_view, id(array), array.writeable, memory_of))
+    def _view(self, array: Array, source: int, owner: Result, start: Form | int = 0) -> Result:
+        def export() -> Result:
+            numbers = tuple(map(self._add, view_numbers(array, start)))
+            return ViewResult(owner, numbers, array.writeable)
 
-
-def _make_view(
-    key: int, writeable: bool, memory_of: Callable[[Call], Any], numbers: Sequence[int], call: Call
-) -> Any:
-    if key not in call.made:
-        owner, (offset, *rest) = memory_of(call), numbers
-        extents, steps = rest[: len(rest) // 2], rest[len(rest) // 2 :]
-        strides = [step * owner.itemsize for step in steps]
-        if 0 in extents:
-            offset, strides = 0, [0] * len(strides)
-        view = np.ndarray(extents, owner.dtype, owner.ravel("K"), offset * owner.itemsize, strides)
-        view.flags.writeable &= writeable
-        call.made[key] = view
-    return call.made[key]
+        return self._once((id(array), source), export)

@@ -15,7 +15,7 @@ import numpy as np
 from stepwell.layouts import ArrayKind as ArrayKind
 from stepwell.layouts import NDArray, array_kind, span_arguments
 from stepwell_numpy.scalars import within_64_bits
-from stepwell_numpy.values import is_number, is_random, parts_of
+from stepwell_numpy.values import Keepsakes, is_number, is_random, parts_of
 
 type Groups = tuple[tuple[int, ...], ...]
 
@@ -34,7 +34,7 @@ def kind_of(leaf: Any) -> Any:
         return array_kind(leaf)
     if is_number(leaf) and within_64_bits(leaf):
         return type(leaf)
-    if is_random(leaf):
+    if is_random(leaf) or type(leaf) is Keepsakes:
         return Addressed(type(leaf))
     if isinstance(leaf, MethodType):  # a new object each time that it is looked up
         return MethodType, id(leaf.__func__), id(leaf.__self__)
@@ -103,7 +103,7 @@ class Signature(NamedTuple):
             elif isinstance(kind := self.kinds[feed], ArrayKind):
                 arguments.append(_dense(np.asarray(leaves[feed]), kind))
             else:
-                arguments.append(id(leaves[feed]) if isinstance(kind, Addressed) else leaves[feed])
+                arguments.append(leaves[feed])
         return arguments
 
 

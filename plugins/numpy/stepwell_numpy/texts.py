@@ -10,6 +10,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from stepwell import Value, active
 from stepwell.nesting import is_nest, leaves_of, rebuilt, unflatten
 from stepwell_numpy import creation, python_numbers, runs
@@ -95,6 +97,10 @@ def binary(action: Any, a: Any, b: Any) -> Any:
         return python_numbers.binary(action, *codes)
     if action not in (operator.add, operator.mod, operator.mul):
         refuse("this operator is not supported on text that shows run-time values")
+    other = python_type(b if python_type(a) is str else a)
+    partners: Any = {operator.add: str, operator.mul: int | np.integer}.get(action, object)
+    if not issubclass(other, partners) or (action is operator.mod and python_type(a) is not str):
+        refuse(f"this operator is not supported between text and a {other.__name__}")
     return text(action, a, b)
 
 

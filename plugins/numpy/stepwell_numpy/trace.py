@@ -87,6 +87,7 @@ class Trace:
         self.copies_arguments = False  # where a branch chooses among arrays
         self.copies = 1  # of the code being traced, that comprehensions have unrolled
         self.masks: dict[Value, Any] = {}  # by the extent of what they select
+        self.bit_generators: dict[Any, Sequence[Value]] = {}  # for `scalar_draws.py`
         self.relies_on_read_only = False
         # Set once arrays of different memory orders have met after a branch or in a loop.
         self.guesses_orders = False

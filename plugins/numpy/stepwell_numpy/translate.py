@@ -7,26 +7,29 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from stepwell import Builder, CompileError, Function, Location, Module, Value
-from stepwell.convention import Convention, FixedResult
+from stepwell.convention import CarriedParam, Convention, FixedResult
 from stepwell.nesting import leaves_of, unflatten
 from stepwell_numpy.captures import Captures, Place, Snapshot
 from stepwell_numpy.functions import Tracer
 from stepwell_numpy.inputs import Inputs, Key, Knowledge
 from stepwell_numpy.lists import as_arrays
 from stepwell_numpy.outside import Changed, Outside, Updates
-from stepwell_numpy.results import Export, Exporter, Finisher
+from stepwell_numpy.results import Exporter
 from stepwell_numpy.signature import Groups, Signature, kind_of, overlapping
 from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Restart, Trace, Unreachable, Untracked
 from stepwell_numpy.values import Array
 
 
 class Translation(NamedTuple):
-    """`written` numbers the leaves that the compiled code may write."""
+    """`written` numbers the leaves that the compiled code may write.
+
+    If it `needs_call`, the last parameter is for a `results.Call`.
+    """
 
     module: Module
     convention: Convention
     signature: Signature
-    finish: Finisher | None
+    needs_call: bool
     snapshots: Sequence[Snapshot]
     captured_numbers: Sequence[tuple[Place, Any]]
     written: set[int]
@@ -115,7 +118,7 @@ class Translator:
                 updates.require_apart(self.call)
                 export = exporter.export(result, updates, changes)
             except Unreachable:
-                export, exporter.values = Export(FixedResult(None)), []
+                export, exporter.values = FixedResult(None), []
             body = trace.close(exporter.values)
         written = self._written_leaves(inputs, trace.written)
         self._require_separate(inputs, written)
@@ -123,9 +126,15 @@ class Translator:
         takes, guards = tuple(inputs.params(trace.written)), tuple(captures.guards)
         return Translation(
             Module((Function(self.function.__name__, body, attrs),)),
-            Convention(takes, export.result, guards, trace.errors, trace.callbacks),
+            Convention(
+                takes + (CarriedParam(),) * exporter.needs_call,
+                export,
+                guards,
+                trace.errors,
+                trace.callbacks,
+            ),
             inputs.signature,
-            export.finish,
+            exporter.needs_call,
             captures.snapshots,
             captures.numbers,
             written,

@@ -117,14 +117,22 @@ def parts_of(value: Any) -> Sequence[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Stream(Symbolic):
-    """A random generator. `handle` is an argument's address, or else an array of its state."""
+    """A random generator. `handle` is its address. If it `is_own`, the function has made it."""
 
     handle: Any
     stands_for: type
+    is_own: bool = False
 
     @property
     def parts(self) -> Any:  # type: ignore[override]
         return [self.handle]
+
+
+class Keepsakes:
+    """Keeps objects alive during one call, while compiled code holds their addresses."""
+
+    def __init__(self) -> None:
+        self.held: dict[int, Any] = {}
 
 
 def is_random(value: Any, *names: str) -> bool:

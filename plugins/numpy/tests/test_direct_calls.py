@@ -1,5 +1,6 @@
 """Common forms of call reach compiled code with no Python in between, and stay right."""
 
+import contextlib
 import gc
 import itertools
 import sys
@@ -39,6 +40,10 @@ CALLS = {
     "captured": (layered, lambda f: f(X)),
     "nested": (lambda p, d: p[1][0] + d["a"] * d[2], lambda f: f(Pair(1, [X]), {"a": X, 2: 0.5})),
     "an argument back": (bump, lambda f: f(X[::2], into=np.ones(2))),
+    "a strided argument back": (bump, lambda f: f(X, into=np.ones(4)[::2])),
+    "a view": (lambda x: x[1:][::-1], lambda f: f(X[::-2])),
+    "a list and a dict": (lambda x: [{"sum": x.sum()}, {1: x[0]}], lambda f: f(X)),
+    "a generator": (lambda rng: rng.random(), lambda f: f(np.random.default_rng(1))),
 }
 
 
@@ -118,3 +123,40 @@ def test_references_are_released_whatever_happens():
     counts_after_calls()
     gc.collect()
     assert counts_after_calls() == counts_after_calls()
+
+
+def composed(x, flag):
+    made = x * 2
+    views = [x[1:], made[::-1], made[:0], made]
+    table = {"again": views, 0: Pair(x[0], range(len(x)))}
+    return (views, table) if flag else np.sort(x[::-1])[1:]
+
+
+@pytest.mark.parametrize("backend", ["llvm", "interp", "cuda-sim"])
+def test_composed_results(backend):
+    jitted = stepwell.jit(composed, backend=backend)
+    for x in (X, X[::-2], np.broadcast_to(X[:1], 3)):
+        for flag in (True, False):
+            assert_matches(jitted, x, flag)
+        views, table = jitted(x, True)
+        assert table["again"] is views and views[0].flags.writeable == x.flags.writeable
+
+
+@pytest.mark.parametrize("size", [6, 20_000])
+def test_composed_results_and_library_calls_leave_nothing_behind(size):
+    def f(x, at, rng):
+        total = sum(rng.normal() + np.random.default_rng(n).random() for n in range(at))
+        return composed(x, at % 2), np.partition(x[::-1], at * at * x.size // 8), [total]
+
+    jitted, x, rng = stepwell.jit(f), np.ones(size), np.random.default_rng(0)
+
+    def held_after_calls():
+        for at in [1, 2, 3] * 20:  # the last is out of bounds
+            with contextlib.suppress(ValueError):
+                jitted(x, at, rng)
+        gc.collect()
+        watched = [x, x.dtype, rng, rng.bit_generator.lock, Pair]
+        return list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
+
+    (counts, blocks), (later_counts, later_blocks) = [held_after_calls() for _ in range(3)][1:]
+    assert counts == later_counts and later_blocks - blocks < 20

@@ -368,3 +368,90 @@ def test_captured_generators_draw_nothing_while_compiling(backend):
     found = [jitted(3), jitted(4)]
     rng, legacy = np.random.default_rng(1), np.random.RandomState(1)
     assert_same([f(3), f(4)], found)
+
+
+def test_a_large_result_is_taken_over_unless_something_else_holds_it():
+    made, kept = [], []
+
+    @allow
+    def doubled(x, keeps):
+        made.append((result := x * 2).ctypes.data)
+        kept.extend([result] * keeps)
+        return result
+
+    jitted, x = stepwell.jit(lambda x, keeps: doubled(x, keeps)), np.ones(20_000)
+    assert jitted(x, False).ctypes.data == made[-1]
+    assert jitted(x, True).ctypes.data != made[-1] and (kept[-1] == 2).all()
+    assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
+def test_floating_point_events_are_ignored_only_during_the_call():
+    inverse = allow(lambda x: 1 / x)
+    with np.errstate(all="raise"):
+        assert stepwell.jit(lambda x: inverse(x))(np.zeros(1)) == np.inf
+        assert np.geterr()["divide"] == "raise"
+
+
+def single_draws(rng, n, k, x):
+    found = np.empty((n, 24))
+    for i in range(n):
+        whole = (
+            rng.integers(k),
+            rng.integers(-(2**62), 2**63 - 1),
+            rng.poisson(x),
+            rng.geometric(0.2),
+        )
+        found[i] = (
+            *whole,
+            *(rng.random(), rng.uniform(-1, x), rng.normal(), rng.normal(scale=x, loc=k)),
+            *(rng.standard_normal(), rng.standard_exponential(), rng.standard_gamma(x)),
+            *(rng.standard_t(k), rng.standard_cauchy(), rng.exponential(x), rng.gamma(x, 2)),
+            *(rng.beta(x, k), rng.chisquare(x), rng.f(x, k), rng.wald(x, k), rng.weibull(x)),
+            rng.pareto(x) + rng.power(x) + rng.rayleigh(x) + rng.lognormal(0, x),
+            rng.gumbel(1, x) + rng.laplace(1, x) + rng.logistic(1, x),
+            *(rng.random(dtype=np.float32), rng.integers(k, k + 1)),
+        )
+    return found, whole
+
+
+@pytest.mark.parametrize("backend", ["llvm", "interp"])
+def test_single_draws_in_a_loop_give_numpys_bits(backend):
+    passed = stepwell.jit(single_draws, backend=backend)
+    for bits in (np.random.PCG64, np.random.MT19937):
+        ours, theirs = (np.random.Generator(bits(1)) for _ in range(2))
+        for k, x in [(7, 0.5), (2**40, 30.0)]:
+            assert_same(single_draws(theirs, 9, k, x), passed(ours, 9, k, x))
+        for k, x in [(0, 1.0), (3, -1.0), (3, np.nan), (3, 0.0)]:
+            for function, rng in ((single_draws, theirs), (passed, ours)):
+                with pytest.raises(ValueError):
+                    function(rng, 9, k, x)
+        assert ours.random() == theirs.random()
+
+
+@BACKENDS
+def test_each_trip_may_make_its_own_generators(backend):
+    def f(n):
+        total = 0.0
+        np.random.seed(n)
+        for seed in range(n):
+            first, second = np.random.default_rng(seed), np.random.RandomState(seed)
+            for _ in range(3):
+                total += first.normal() + second.rand() * first.permutation(3)[0] + second.randn()
+                total += np.random.uniform(1, n) + np.random.random()
+        return total
+
+    assert_matches(f, 12, backend=backend)
+
+
+def test_threads_that_share_a_generator_get_each_number_once():
+    def f(rng, out):
+        for i in range(len(out)):
+            out[i] = rng.random()
+
+    jitted, rng, found = stepwell.jit(f), np.random.default_rng(2), np.empty((2, 20_000))
+    jitted(np.random.default_rng(), found[0])
+    (thread := threading.Thread(target=jitted, args=(rng, found[0]))).start()
+    for part in found[1].reshape(100, -1):
+        rng.random(out=part)
+    thread.join()
+    assert_same(np.sort(np.random.default_rng(2).random(found.size)), np.sort(found, None))

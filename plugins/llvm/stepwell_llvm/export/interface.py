@@ -127,6 +127,7 @@ class Interface:
                 return self._constant(param.value)
             case EitherResult(_, options):
                 return self._merged([self.outputs_of(option, False) for option in options])
+        assert isinstance(result, tuple)
         return [output for part in result for output in self.outputs_of(part, is_certain)]
 
     def _constant(self, value: Any) -> list[Output]:
