@@ -104,7 +104,9 @@ def keep(record: Value, array: Value, owner: Value, size: Value, is_ours: Value)
         return call("memcpy", block, data, size)
 
     is_free = is_ours.ne(0) & is_unshared(array) & is_unshared(owner)
-    is_block = read(owner + HANDLER).eq(call("stepwell_our_handler")) & read(owner + objects.DATA).eq(data)
+    is_block = read(owner + HANDLER).eq(call("stepwell_our_handler")) & read(
+        owner + objects.DATA
+    ).eq(data)
     return either(is_free & is_block, adopt, copy)
 
 

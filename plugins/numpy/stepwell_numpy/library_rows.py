@@ -23,12 +23,14 @@ from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
 
 type Shapes = Callable[..., Any]
+_ONLY_COMPARING = (np.sort, np.argsort, np.partition, np.argpartition, np.searchsorted, np.lexsort)
 
 
 def row(*functions: Any, method: str = "", **samples: Any) -> Callable[[Shapes], Shapes]:
     def register(shapes: Shapes) -> Shapes:
         for function in functions:
-            implements(function, method=method)(Row(shapes, samples, sees_traced=True).of(function))
+            made = Row(shapes, samples, sees_traced=True, is_silent=function in _ONLY_COMPARING)
+            implements(function, method=method)(made.of(function))
         return shapes
 
     return register

@@ -140,6 +140,11 @@ EXACT = """
     math.isqrt(s), math.comb(n, s), math.perm(n, s), math.factorial(s), math.isclose(s, n), math.dist(v, v)
     math.ldexp(s, n), math.nextafter(s, n), math.remainder(s, n), math.frexp(s), math.modf(s), math.ulp(s)
     math.isnan(s), math.isinf(s), math.isfinite(s), math.fabs(s), math.copysign(s, -1), math.fmod(s, n)
+    math.fma(s, n, s), math.fmax(s, n), math.fmin(s, n), math.sumprod(v, v), math.signbit(s)
+    math.isnormal(s), math.issubnormal(s), operator.is_none(s), operator.is_not_none(s)
+    list(itertools.batched(v, 2)), copy.replace(s)
+    h = list(v); heapq.heapify_max(h); heapq.heappush_max(h, s); heapq.heappop_max(h), h
+    h = list(v); heapq.heapreplace_max(h, s), heapq.heappushpop_max(h, s), h
     math.erf(s), math.erfc(s), math.gamma(s), math.lgamma(s), math.sqrt(s)
 """
 ROUNDED = """
