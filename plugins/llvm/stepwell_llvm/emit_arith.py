@@ -5,7 +5,7 @@ from typing import Any
 from stepwell import BOOL, Op, Type, Value, rule
 from stepwell_arith import axioms as arith
 from stepwell_arith import complexes, vectors
-from stepwell_arith.types import I32, I64, element_of, kind_of, with_element
+from stepwell_arith.types import F32, F64, I32, I64, VectorType, element_of, kind_of, with_element
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, suffix
 
 _INSTRUCTIONS = {
@@ -122,19 +122,30 @@ def emit_integer_division(out: Emitter, op: Op) -> Any:
             return text.apply("ashr", x, text.number(known.bit_length() - 1))
         return text.apply("and", x, text.number(known - 1))
     by_zero = text.apply("icmp eq", y, zero)
-    if kind == "u":
-        safe = text.select(by_zero, text.number(1), y)
-        return text.select(by_zero, zero, text.apply("udiv" if wants_quotient else "urem", x, safe))
-    traps = text.logic("or", by_zero, text.apply("icmp eq", y, text.number(-1)))
+    traps = by_zero
+    if kind == "i":
+        traps = text.logic("or", by_zero, text.apply("icmp eq", y, text.number(-1)))
     safe = text.select(traps, text.number(1), y)
-    rest = text.apply("srem", x, safe)
+    quotient = _truncated_quotient(text, x, safe, is_by_constant=known is not None)
+    rest = text.apply("sub", x, text.apply("mul", quotient, safe))
+    if kind == "u":
+        return text.select(by_zero, zero, quotient) if wants_quotient else rest
     opposite = text.apply("icmp slt", text.apply("xor", rest, y), zero)
     rounded_up = text.logic("and", text.apply("icmp ne", rest, zero), opposite)
     if not wants_quotient:
         return text.select(rounded_up, text.apply("add", rest, y), rest)
-    quotient = text.apply("sdiv", x, safe)
     quotient = text.select(rounded_up, text.apply("sub", quotient, text.number(1)), quotient)
     return text.select(traps, text.apply("mul", x, y), quotient)
+
+
+def _truncated_quotient(text: _Text, x: str, y: str, is_by_constant: bool) -> str:
+    """Vectors of integers divide lane by lane. Floats of twice the width do not, and are exact."""
+    bits, sign = element_of(text.type).bits, "s" if kind_of(text.type) == "i" else "u"
+    if is_by_constant or bits > 32 or not isinstance(text.type, VectorType):
+        return text.apply(f"{sign}div", x, y)
+    wide = _Text(text.out, with_element(text.type, F64 if bits == 32 else F32))
+    exact = wide.apply("fdiv", *(_convert(text.out, n, text.type, wide.type) for n in (x, y)))
+    return _convert(text.out, exact, wide.type, text.type)
 
 
 @rule(arith.shl, arith.shr)

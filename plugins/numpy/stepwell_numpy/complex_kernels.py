@@ -48,6 +48,25 @@ def _ordered(strict: str, predicate: str, z: Value, w: Value) -> Value:
     return by_real | (a.eq(c) & arith.compare(b, d, predicate=predicate))
 
 
+def has_nan(z: Value) -> Value:
+    x, y = parts(z)
+    return x.ne(x) | y.ne(y)
+
+
+def stays(predicate: str, z: Value, w: Value) -> Value:
+    """Whether the first is the extreme, by "ge" or "le". It is if they tie, or if it has a NaN."""
+    return has_nan(z) | _ordered(predicate[0] + "t", predicate, z, w)
+
+
+def clipped(z: Value, low: Value, high: Value) -> Value:
+    """Unlike a maximum, this does not look for a NaN in a limit."""
+    for limit, predicate in ((low, "gt"), (high, "lt")):
+        (a, b), (c, d) = parts(z), parts(limit)
+        beyond = partial(arith.compare, predicate=predicate)
+        z = where(has_nan(z) | where(a.eq(c), beyond(b, d), beyond(a, c)), z, limit)
+    return z
+
+
 def conjugate(z: Value) -> Value:
     x, y = parts(z)
     return complex_(x, -y) if is_complex(z.type) else z
@@ -209,7 +228,9 @@ COMPLEX_KERNELS: dict[np.ufunc, Kernel] = {
     np.less_equal: partial(_ordered, "lt", "le"),
     np.greater: partial(_ordered, "gt", "gt"),
     np.greater_equal: partial(_ordered, "gt", "ge"),
-    np.isnan: _on_each_part(np.isnan, arith.or_),
+    np.maximum: lambda z, w: where(stays("ge", z, w), z, w),
+    np.minimum: lambda z, w: where(stays("le", z, w), z, w),
+    np.isnan: has_nan,
     np.isinf: is_infinite,
     np.isfinite: is_finite,
     np.exp: exp,

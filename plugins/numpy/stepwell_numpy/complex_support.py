@@ -17,6 +17,7 @@ _NAMES = """
     identity ndarray ones ones_like tri tril triu zeros zeros_like
     broadcast_to expand_dims flatten flip moveaxis ndim ravel reshape shape size squeeze swapaxes
     transpose permute_dims
+    amax amin argmax argmin around clip max min round
     where count_nonzero mean norm prod reduce std var
     dot inner matmul outer tensordot vdot
     exp log phase sqrt

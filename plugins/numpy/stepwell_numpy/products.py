@@ -12,7 +12,7 @@ from stepwell import Value
 from stepwell_affine.axioms import index
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
-from stepwell_numpy import memory, ufuncs
+from stepwell_numpy import memory, searches, ufuncs
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.masks import map_reduce
@@ -37,6 +37,18 @@ Labels = Sequence[Hashable]
 
 def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str) -> Any:
     """The C-ordered sum of products over the labels that the result lacks."""
+    arrays, labels = zip(*operands, strict=True)
+    is_dot = not result and len(set(map(tuple, labels))) == len(labels[0]) == 1
+    if is_dot and all(x.dtype.kind == "b" and searches.is_worthwhile(x) for x in arrays):
+        for array in arrays[1:]:
+            require_equal(arrays[0].count, array.count, f"{name}: shapes are not aligned")
+        return searches.settled(
+            True, lambda *xs: _summed([(x, "i") for x in xs], (), name), *arrays
+        )
+    return _summed(operands, result, name)
+
+
+def _summed(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str) -> Any:
     dtype = memory.dtype_from(np.result_type(*(array.dtype for array, _ in operands)))
     extents: dict[Hashable, Value] = {}
     mismatch = f"{name}: shapes are not aligned"

@@ -16,7 +16,8 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.complexes import by_parts
 from stepwell_arith.operators import convert, where
 from stepwell_arith.types import F64, I64
-from stepwell_numpy import memory, ufuncs
+from stepwell_numpy import memory, searches, ufuncs
+from stepwell_numpy.complex_kernels import stays
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.kernels import is_nan, kernel_of
@@ -26,6 +27,7 @@ from stepwell_numpy.operands import (
     as_array,
     axes_of,
     axis_of,
+    is_c_ordered,
     is_nominal_axis,
     reading,
     strict_axes_of,
@@ -150,6 +152,9 @@ def reduce(
     reduction = Reduction(a, axis, keepdims)
     wanted = result_dtype(ufunc.reduce, reduction.array, dtype)
     reduction.require_start(ufunc)
+    if wanted.kind == "c" and ufunc in (np.minimum, np.maximum):  # it matters which NaN is first
+        axes = [axis for axis in memory.memory_order([reduction.array]) if axis in reduction.axes]
+        return _first_extreme(ufunc, reduction, wanted, axes, wants_place=False)
     return reduction.fold(ufunc, reduction.reading(wanted), wanted)
 
 
@@ -178,31 +183,56 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) 
     return reduction.fold(np.add, reduction.reading(wanted), wanted, finish)
 
 
-def place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    """The first NaN wins, or else the first of the best."""
-    array = as_array(a)
-    reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
-    reduction.require_elements(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
-    read, keeps = reduction.reading(array.dtype), "ge" if ufunc is np.minimum else "le"
+def _first_extreme(
+    ufunc: np.ufunc, reduction: Reduction, dtype: DType, ordered: Sequence[int], wants_place: bool
+) -> Any:
+    """The first NaN wins, or else the first of the best. `ordered` axes say which is first."""
+    array, read, is_minimum = reduction.array, reduction.reading(dtype), ufunc is np.minimum
     axes = [axis for axis in memory.memory_order([array]) if axis in reduction.axes]
 
     def beats(x: Value, best: Value) -> Value:
-        return ~arith.compare(x, best, predicate=keeps) & ~is_nan(best)
+        if dtype.kind == "c":
+            return ~stays("le" if is_minimum else "ge", best, x)
+        return ~arith.compare(x, best, predicate="ge" if is_minimum else "le") & ~is_nan(best)
 
     def merge(at: Value, best: Value, other_at: Value, other: Value) -> list[Value]:
         takes = beats(other, best) | (~beats(best, other) & (other_at < at))
         return [where(takes, other_at, at), where(takes, other, best)]
 
     def step(point: Point, so_far: Sequence[Value]) -> Sequence[Value]:
-        x, (at, best), ordered = read(point), so_far, sorted(axes)
+        x, (at, best) = read(point), so_far
         here = to_int(linearize([point[a] for a in ordered], [array.extents[a] for a in ordered]))
         if axes != ordered:  # memory order is not the order that breaks ties
             return merge(at, best, here, x)
         return [where(beats(x, best), here, at), where(beats(x, best), x, best)]
 
-    initial = [arith.constant(0, I64), identity(ufunc, array.dtype)]
-    return reduction.run(initial, step, merge, is_c_ordered=True)[0]
+    end = np.inf if is_minimum else -np.inf
+    worst = (
+        arith.constant(complex(end, end), memory.type_of(dtype))
+        if dtype.kind == "c"
+        else identity(ufunc, dtype)
+    )
+    initial = [arith.constant(0, I64), worst]
+    return reduction.run(initial, step, merge, lambda *found: found[not wants_place], wants_place)[
+        0
+    ]
 
 
-implements(np.argmin, method="argmin")(partial(place_of_extreme, np.minimum))
-implements(np.argmax, method="argmax")(partial(place_of_extreme, np.maximum))
+def place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    array = as_array(a)
+    reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
+    reduction.require_elements(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+    return _first_extreme(ufunc, reduction, array.dtype, sorted(reduction.axes), wants_place=True)
+
+
+def _place(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    array, whole = as_array(a), partial(place_of_extreme, ufunc)
+    is_search = array.dtype.kind == "b" and axis is None and keepdims is False
+    if is_search and is_c_ordered(array) and searches.is_worthwhile(array):
+        find = partial(reduce, np.logical_or if ufunc is np.maximum else np.logical_and)
+        return searches.place_of(ufunc is np.maximum, find, whole, array)
+    return whole(array, axis, keepdims=keepdims)
+
+
+implements(np.argmin, method="argmin")(partial(_place, np.minimum))
+implements(np.argmax, method="argmax")(partial(_place, np.maximum))

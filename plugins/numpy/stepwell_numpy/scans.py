@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell_numpy import memory
+from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.indexing import assign
@@ -26,7 +27,13 @@ def running_dtype(ufunc: np.ufunc, array: Array, dtype: Any) -> DType:
     found = result_dtype(ufunc.reduce, array, dtype)
     if ufunc in (np.power, np.ldexp):  # each would check or convert its second operand
         refuse(f"a chain of np.{ufunc.__name__} is not supported", "write it as a loop")
-    if found.kind == "c" and ufunc not in (np.add, np.subtract, np.multiply):
+    if found.kind == "c" and ufunc not in (
+        np.add,
+        np.subtract,
+        np.multiply,
+        np.maximum,
+        np.minimum,
+    ):
         refuse_complex(f"a chain of np.{ufunc.__name__}")
     return found
 
@@ -56,7 +63,8 @@ def accumulate(
     order = memory.memory_order([source])
     result = memory.create(source.extents, reading(source, wanted, source.extents), order)
     if axis in (stored := memory.stored_axes(source.extents, order)):
-        tensor = scan(memory.version(result.base), stored.index(axis), kernel_of(ufunc))
+        kernel = COMPLEX_KERNELS[ufunc] if wanted.kind == "c" else kernel_of(ufunc)
+        tensor = scan(memory.version(result.base), stored.index(axis), kernel)
         result = memory.adopt(tensor, source.extents, stored)
     return delivered(out, result)
 

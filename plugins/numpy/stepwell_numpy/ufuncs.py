@@ -15,9 +15,10 @@ from stepwell_affine.axioms import index
 from stepwell_affine.loops import reduce_over
 from stepwell_affine.ranges import GREATEST
 from stepwell_arith import axioms as arith
+from stepwell_arith.complexes import by_parts
 from stepwell_arith.operators import convert
 from stepwell_numpy import installed, memory
-from stepwell_numpy.complex_kernels import COMPLEX_KERNELS
+from stepwell_numpy.complex_kernels import COMPLEX_KERNELS, clipped
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.failures import attempt, ensure, fail
 from stepwell_numpy.kernels import COMPARISONS, KERNELS, Kernel, kernel_of
@@ -233,6 +234,8 @@ def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> An
     given = {ufunc: unlisted(limit) for ufunc, limit in limits.items() if limit is not None}
     dtype = np.result_type(dtype_of(a), *map(promotable, given.values()))
     result = apply(np.positive, a) if not given else a
+    if dtype.kind == "c" and len(given) == 2:
+        (result,), given = elementwise(clipped, [a, *given.values()], [dtype] * 3), {}
     for ufunc, limit in given.items():
         if dtype_of(a).kind in "iu" and python_type(limit) is int:
             limit = _within(limit, dtype_of(a), ufunc)
@@ -256,14 +259,15 @@ def round_to(a: Any, decimals: Any = 0) -> Any:
     dtype = dtype_of(a)
     if dtype.kind in "iu" and digits >= 0:
         return apply(np.positive, a)
-    if dtype.kind != "f" or abs(digits) > 22:
+    if dtype.kind not in "fc" or abs(digits) > 22:
         refuse(f"rounding {dtype} to {digits} decimals is not supported")
-    scale = as_element(10.0 ** abs(digits), dtype)
+    scale = as_element(10.0 ** abs(digits), np.finfo(dtype).dtype)
 
-    def kernel(x: Value) -> Value:
+    def rounded(x: Value) -> Value:
         return arith.rint(x * scale) / scale if digits >= 0 else arith.rint(x / scale) * scale
 
-    if not (digits and extents_of(a)):
+    kernel = partial(by_parts, rounded)
+    if not ((digits or dtype.kind == "c") and extents_of(a)):
         return elementwise(kernel, [a], [dtype])[0]
-    read, order = memory.reader(a), fortran_order_of(a)
+    read, order = memory.reader(a), None if dtype.kind == "c" else fortran_order_of(a)
     return memory.create(a.extents, lambda point: kernel(read(point)), order)

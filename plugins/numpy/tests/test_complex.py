@@ -8,7 +8,7 @@ import pytest
 import stepwell
 from stepwell import CompileError
 from stepwell.testing import assert_keeps_meaning
-from stepwell_numpy.snippets import assert_cases_match, function_from, modes, scheduled
+from stepwell_numpy.snippets import assert_cases_match, cases_in, function_from, modes, scheduled
 from stepwell_numpy.testing import assert_matches
 
 random = np.random.default_rng(0)
@@ -178,3 +178,20 @@ def test_other_forms_are_left_to_numpy():
 
 def test_both_parts_are_returned():
     assert_matches(lambda z: (z.real, z.imag, (w := z * 2).real, w.imag), sample(5))
+
+
+@pytest.mark.parametrize("mode", ["constant", "general"])
+def test_extremes_limits_and_rounding_are_compiled(mode):
+    rng = np.random.default_rng(0)
+    z = rng.integers(1, 4, (9, 37)) + 1j * rng.integers(-30, 30, (9, 37)) / 7
+    odd = z.copy()
+    odd[2, 5], odd[2, 30], odd[7, 5] = complex(9, np.nan), complex(np.nan, 1), complex(1, np.nan)
+    given = {"z": z, "odd": odd, "f": np.asfortranarray(odd, np.complex64)}
+    cases = """
+        z.max(), z.argmin(), z.argmax(1), np.minimum(z, odd[::-1]), np.clip(z, odd[::-1], 3)
+        odd.max(), odd.min(0), odd.max(1), odd.argmax(), np.maximum.accumulate(odd, 1), odd.clip(2)
+        f.min(), f.argmin(), f.clip(2, 2 + 1j), f.round(1), f.round(), z.round(-1), z[0, 0].round(2)
+    """
+    assert_cases_match(cases, given, mode)
+    function = function_from(given, f"return {', '.join(cases_in(cases))}")
+    assert "callback" not in stepwell.jit(function).ir(*given.values())

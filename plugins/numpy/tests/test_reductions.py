@@ -1,9 +1,13 @@
 """Reductions and products."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+import stepwell
 from stepwell_numpy.snippets import assert_cases_match, function_from, modes, scheduled
+from stepwell_numpy.testing import assert_matches
 
 DTYPES = ["?", "i1", "i4", "i8", "u1", "u8", "f4", "f8"]
 EXACT = ["sum", "min", "max", "any", "all", "argmin", "argmax", "count_nonzero"]
@@ -167,3 +171,17 @@ def test_products():
         np.tensordot(v, v)
     """
     assert_cases_match(cases, GIVEN)
+
+
+def test_a_search_finds_a_hit_in_any_block():
+    def f(a, v):
+        return a.any(), a.T.all(), a.argmax(), np.argmin(a), a[::-2].any(), v.argmax(), v @ v[::-1]
+
+    jitted = stepwell.jit(f)
+    for size in (70_000, 140_000, 100, 200_000):
+        for fill, place in itertools.product((False, True), (0, 0.117, 0.5, 1, None)):
+            v = np.full(size, fill)
+            if place is not None:
+                v[int(place * (size - 1))] = not fill
+            assert_matches(jitted, v.reshape(-1, 100), v)
+    assert_matches(jitted, np.ones((0, 100), bool), np.ones(0, bool))

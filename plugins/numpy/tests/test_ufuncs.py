@@ -7,6 +7,7 @@ import pytest
 
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.snippets import assert_cases_match, function_from, modes, scheduled
+from stepwell_numpy.testing import assert_matches
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
 ROUNDED = {
@@ -194,3 +195,19 @@ def test_powers_limits_and_rounding():
         ~x
     """
     assert_cases_match(cases, GIVEN)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "u4", "i2", "u1"])
+def test_quotients_next_to_whole_numbers(dtype):
+    rng, size = np.random.default_rng(0), np.dtype(dtype).itemsize
+    bits = np.frombuffer(rng.bytes(2 * 4099 * size), dtype).reshape(2, -1)
+    with np.errstate(all="ignore"):
+        if dtype[0] == "f":
+            y = rng.normal(size=4099).astype(dtype)
+            x = (y * np.floor(2 ** rng.uniform(0, 8 * size, 4099))).astype(dtype)
+            x = np.nextafter(x, x * rng.integers(0, 3, 4099).astype(dtype))
+        else:
+            y = bits[1] >> rng.integers(0, 8 * size, 4099).astype(dtype)
+            x = bits[0] // y * y - rng.integers(0, 2, 4099).astype(dtype)
+    operands = np.concatenate([bits, [x, y]], axis=1)
+    assert_matches(lambda x, y: (x // y, x % y, np.fmod(x, y)), *operands)
