@@ -23,12 +23,13 @@ AXIOMS = {axiom.name.removeprefix("arith."): axiom for axiom in axioms_in(elemen
 FUNCTIONS = [name for name in AXIOMS if name not in ("ipow", "pow_halves")]
 LANES = {F32: 16, F64: 8}
 WIDER = {F32: np.float64, F64: np.longdouble}
-TIGHTER = dict.fromkeys(["exp", "exp2", "log", "pow", "cbrt"], 1.0)
+TIGHTER = dict.fromkeys(["exp", "exp2", "log", "pow", "cbrt"], 1.0) | {"rem": 1e-9}
 IN_MPMATH = {
     "exp2": lambda x: 2**x,
     "log2": lambda x: mpmath.log(x, 2),
     "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     "pow": mpmath.power,
+    "rem": lambda x, y: mpmath.sign(x) * mpmath.fmod(abs(x), abs(y)),
 }
 
 each_function = pytest.mark.parametrize("name", FUNCTIONS)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from stepwell import BOOL, Value
-from stepwell.structure import branch
 from stepwell_arith import axioms as arith
 from stepwell_arith.elementary import axioms as elementary
 from stepwell_arith.operators import convert, reinterpret, where
 from stepwell_arith.types import F64, I32, I64, U64, kind_of, size_of
-from stepwell_numpy.bit_kernels import BIT_KERNELS, limits_of
+from stepwell_numpy.bit_kernels import BIT_KERNELS
 from stepwell_numpy.trace import current
 
 type Kernel = Callable[..., Any]
@@ -48,19 +47,9 @@ def _compare(predicate: str, x: Value, y: Value) -> Value:
     return where(signed < 0, if_negative, unsigned)
 
 
-def _fmod(x: Value, y: Value) -> Value:
-    """While a float holds the quotient, that is at most one too large, and an FMA is exact."""
-    a, b = abs(x), abs(y)
-    quotient = arith.trunc(a / b)
-    rest = arith.fma(-quotient, b, a)
-    is_exact = (quotient < 2.0 ** limits_of(x).nmant) & (rest < b)
-    quick = arith.copysign(where(rest < 0.0, rest + b, rest), x)
-    return branch(arith.unlikely(~is_exact), lambda: arith.fmod(x, y), lambda: quick)[0]
-
-
 def float_divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """The floored quotient and its remainder, rounded as Python and NumPy round them."""
-    rest = _fmod(x, y)
+    rest = elementary.truncated_remainder(x, y)
     is_short = rest.ne(0.0) & (y < 0.0).ne(rest < 0.0)
     exact = where(is_short, (x - rest) / y - 1.0, (x - rest) / y)
     floored = arith.floor(exact)
@@ -160,7 +149,7 @@ KERNELS: dict[Any, Kernel] = {
     np.floor_divide: _by_kind(arith.floordiv, f=lambda x, y: float_divmod(x, y)[0]),
     np.remainder: _by_kind(arith.mod, f=lambda x, y: float_divmod(x, y)[1]),
     np.divmod: _by_kind(lambda x, y: (x // y, x % y), f=float_divmod),
-    np.fmod: _by_kind(arith.mod, i=_truncated_remainder, f=_fmod),
+    np.fmod: _by_kind(arith.mod, i=_truncated_remainder, f=elementary.truncated_remainder),
     np.power: power,
     np.float_power: power,
     np.square: lambda x: x * x,

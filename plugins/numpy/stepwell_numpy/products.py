@@ -12,6 +12,7 @@ from stepwell import Value
 from stepwell_affine.axioms import index
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
+from stepwell_arith.types import U8
 from stepwell_numpy import memory, searches, ufuncs
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import KERNELS
@@ -58,9 +59,10 @@ def _summed(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str)
     kept = [label for label in result if extents[label].constant != 1]
     summed = [label for label in extents if label not in result and extents[label].constant != 1]
     finish = partial(convert, element=memory.type_of(dtype))
-    dtype = memory.summed_in(dtype)
+    is_logical, dtype = dtype.kind == "b", memory.summed_in(dtype)
     readers = [(reading(array, dtype, array.extents), labels) for array, labels in operands]
-    add = KERNELS[np.add]
+    add = arith.or_ if is_logical else KERNELS[np.add]
+    carried = U8 if is_logical else memory.type_of(dtype)  # as in a reduction
 
     def step(outer: Point, inner: Point, total: Sequence[Value]) -> Any:
         point = dict(zip([*kept, *summed], [*outer, *inner], strict=True))
@@ -69,9 +71,9 @@ def _summed(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str)
         )
         for factor in factors:
             term = KERNELS[np.multiply](term, factor)
-        return (arith.accumulate if dtype.kind in "fc" else add)(*total, term)
+        return (arith.accumulate if dtype.kind in "fc" else add)(*total, convert(term, carried))
 
-    zero = arith.constant(0, memory.type_of(dtype))
+    zero = arith.constant(0, carried)
     grid, span, shape = ([extents[x] for x in labels] for labels in (kept, summed, result))
     (total,) = map_reduce(grid, span, [zero], step, add, finish)
     if kept:

@@ -10,7 +10,7 @@ import numpy as np
 from stepwell import Value
 from stepwell_arith.axioms import select
 from stepwell_arith.operators import convert
-from stepwell_numpy import creation, memory, reductions, searches, ufuncs
+from stepwell_numpy import creation, memory, reductions, ufuncs
 from stepwell_numpy.complex_support import refuse_complex
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import kernel_of
@@ -112,9 +112,6 @@ def _logical(
     keepdims: Any = False,
     where: Any = True,
 ) -> Any:
-    is_plain = axis is None and out is None and keepdims is False and where is True
-    if is_plain and searches.is_worthwhile(array := as_array(a)):
-        return searches.settled(ufunc is np.logical_or, partial(reduce, ufunc), array)
     return reduce(ufunc, a, axis, None, out, keepdims, where=where)
 
 

@@ -40,6 +40,14 @@ from stepwell_numpy.values import Array, DType
 
 Step = Callable[[Point, Sequence[Value]], Yields]
 
+_ON_BYTES: dict[np.ufunc, np.ufunc] = {
+    **dict.fromkeys((np.logical_or, np.bitwise_or, np.add, np.maximum, np.fmax), np.bitwise_or),
+    **dict.fromkeys((np.logical_and, np.bitwise_and, np.multiply), np.bitwise_and),
+    **dict.fromkeys((np.minimum, np.fmin), np.bitwise_and),
+    **dict.fromkeys((np.logical_xor, np.bitwise_xor), np.bitwise_xor),
+}
+"""What each does to bools. Without mask registers, a loop carries bytes many times as fast."""
+
 
 class Reduction:
     """An array with some axes marked for reducing."""
@@ -103,9 +111,10 @@ class Reduction:
         dtype: DType,
         epilogue: Callable[[Value], Value] = lambda total: total,
     ) -> Any:
-        if (wide := memory.summed_in(dtype)) != dtype:
+        in_bytes = _ON_BYTES.get(ufunc) if dtype.kind == "b" else None
+        if (wide := np.dtype(np.uint8) if in_bytes else memory.summed_in(dtype)) != dtype:
             return self.fold(
-                ufunc,
+                in_bytes or ufunc,
                 lambda point: convert(read(point), memory.type_of(wide)),
                 wide,
                 lambda total: convert(epilogue(total), memory.type_of(dtype)),
@@ -146,12 +155,22 @@ def result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DTyp
     return memory.dtype_from(attempt(function, np.ones(1, array.dtype), dtype=given).dtype)
 
 
+def _truth_of(ufunc: np.ufunc, array: Array) -> Any:
+    reduction, flag = Reduction(array, None), np.dtype(bool)
+    return reduction.fold(ufunc, reduction.reading(flag), flag)
+
+
 def reduce(
     ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
 ) -> Any:
     reduction = Reduction(a, axis, keepdims)
     wanted = result_dtype(ufunc.reduce, reduction.array, dtype)
     reduction.require_start(ufunc)
+    is_search = wanted.kind == "b" and _ON_BYTES.get(ufunc) in (np.bitwise_or, np.bitwise_and)
+    is_whole = len(reduction.axes) == reduction.array.ndim and not reduction.keeps
+    if is_search and is_whole and searches.is_worthwhile(reduction.array):
+        hit = _ON_BYTES[ufunc] is np.bitwise_or
+        return searches.settled(hit, partial(_truth_of, ufunc), reduction.array)
     if wanted.kind == "c" and ufunc in (np.minimum, np.maximum):  # it matters which NaN is first
         axes = [axis for axis in memory.memory_order([reduction.array]) if axis in reduction.axes]
         return _first_extreme(ufunc, reduction, wanted, axes, wants_place=False)
@@ -229,8 +248,9 @@ def _place(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) 
     array, whole = as_array(a), partial(place_of_extreme, ufunc)
     is_search = array.dtype.kind == "b" and axis is None and keepdims is False
     if is_search and is_c_ordered(array) and searches.is_worthwhile(array):
-        find = partial(reduce, np.logical_or if ufunc is np.maximum else np.logical_and)
-        return searches.place_of(ufunc is np.maximum, find, whole, array)
+        message = f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence"
+        Reduction(array, None).require_elements(message)
+        return searches.place_of(ufunc is np.maximum, partial(_truth_of, ufunc), whole, array)
     return whole(array, axis, keepdims=keepdims)
 
 

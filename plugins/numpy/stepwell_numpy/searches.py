@@ -16,14 +16,15 @@ from stepwell_numpy.control import either, open_loop
 from stepwell_numpy.scalars import as_index, element_of, number_of, scalar_of, truth
 from stepwell_numpy.values import Array
 
-_FIRST_BLOCK = 1 << 13  # elements
+_FIRST_BLOCK = 1 << 11  # elements
+_SHORTEST = 1 << 14
 _GROWTH = 4  # a later block is this many times smaller than all before it, and so gets threads
 
 
 def is_worthwhile(array: Array) -> bool:
     """What has yet to be computed is better fused into one pass, and NumPy computes it all too."""
     is_stored = bool(array.base.origins) and array.ndim > 0
-    return is_stored and memory.size_hint(form(array.count)) >= 4 * _FIRST_BLOCK
+    return is_stored and memory.size_hint(form(array.count)) >= _SHORTEST
 
 
 def _block(array: Array, axis: int, start: Value, count: Value) -> Array:

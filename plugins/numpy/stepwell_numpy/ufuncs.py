@@ -267,7 +267,7 @@ def round_to(a: Any, decimals: Any = 0) -> Any:
         return arith.rint(x * scale) / scale if digits >= 0 else arith.rint(x / scale) * scale
 
     kernel = partial(by_parts, rounded)
-    if not ((digits or dtype.kind == "c") and extents_of(a)):
+    if dtype.kind == "c" or not (digits and extents_of(a)):
         return elementwise(kernel, [a], [dtype])[0]
-    read, order = memory.reader(a), None if dtype.kind == "c" else fortran_order_of(a)
+    read, order = memory.reader(a), fortran_order_of(a)
     return memory.create(a.extents, lambda point: kernel(read(point)), order)

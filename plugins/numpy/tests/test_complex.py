@@ -150,7 +150,7 @@ def test_each_level_has_reference_semantics():
             "y = z + 1; r = y.imag; y[0] = 0; return r",
         ],
         "r, s = z.real, 0.0\nfor i in range(len(z)):\n s += r[i - 1]; z[i] = s\nreturn s",
-        *["np.maximum.at(z, [0], 1)"],
+        *["np.fmax.at(z, [0], 1)"],
     ],
 )
 def test_what_is_refused(body):
@@ -180,7 +180,7 @@ def test_both_parts_are_returned():
     assert_matches(lambda z: (z.real, z.imag, (w := z * 2).real, w.imag), sample(5))
 
 
-@pytest.mark.parametrize("mode", ["constant", "general"])
+@pytest.mark.parametrize("mode", modes("constant"))
 def test_extremes_limits_and_rounding_are_compiled(mode):
     rng = np.random.default_rng(0)
     z = rng.integers(1, 4, (9, 37)) + 1j * rng.integers(-30, 30, (9, 37)) / 7
@@ -192,6 +192,8 @@ def test_extremes_limits_and_rounding_are_compiled(mode):
         odd.max(), odd.min(0), odd.max(1), odd.argmax(), np.maximum.accumulate(odd, 1), odd.clip(2)
         f.min(), f.argmin(), f.clip(2, 2 + 1j), f.round(1), f.round(), z.round(-1), z[0, 0].round(2)
     """
-    assert_cases_match(cases, given, mode)
+    assert_cases_match(
+        [*cases_in(cases), "np.maximum.at(z, ([0, 0], [1, 1]), 2j + 2); z"], given, mode
+    )
     function = function_from(given, f"return {', '.join(cases_in(cases))}")
     assert "callback" not in stepwell.jit(function).ir(*given.values())

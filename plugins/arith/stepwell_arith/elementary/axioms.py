@@ -139,6 +139,12 @@ def hypot(x: Type, y: Type) -> Type:
     return alike("f", x, y)
 
 
+@lanewise("arith.rem", np.fmod, cost=20)
+def truncated_remainder(x: Type, y: Type) -> Type:
+    """`fmod`, by one division as long as a float holds the quotient."""
+    return alike("f", x, y)
+
+
 @lanewise("arith.pow", np.power, cost=85)
 def power(x: Type, y: Type) -> Type:
     """x to the power y, with C's special cases."""

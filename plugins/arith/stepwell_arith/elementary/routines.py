@@ -6,5 +6,6 @@ from stepwell_arith.elementary import (  # noqa: F401
     inverse,
     logarithm,
     power,
+    remainder,
     trigonometric,
 )
