@@ -7,12 +7,13 @@ import math
 from stepwell import Op, Replacement, Rewriter, Value, rule
 from stepwell.structure import branch, repeat
 from stepwell_arith import axioms as arith
+from stepwell_arith.elementary.axioms import truncated_remainder
 from stepwell_arith.operators import where
 from stepwell_arith.types import lanes_of
 from stepwell_arith.vectors import extract, pack
 
 
-@rule(arith.fmod)
+@rule(arith.fmod, truncated_remainder)
 def divide_by_long_division(new: Rewriter, op: Op) -> Replacement:
     x, y = new.all(op.operands)
     if lanes := lanes_of(x.type):
