@@ -3,6 +3,7 @@
     python benchmarks/warm_cache.py [--size small|large] [NAME...]
 
 The time that a later call takes is subtracted, which leaves what compiling or loading costs.
+Each figure is the best of three.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import time
 from pathlib import Path
 
 PROGRAMS = runpy.run_path(Path(__file__).with_name("programs") / "numpy_programs.py")["PROGRAMS"]
+ROUNDS = 3
 
 
 def first_call(name, size):
@@ -43,6 +45,11 @@ def in_a_process(name, size, folder, switch):
     return json.loads(subprocess.check_output(command, env=env))
 
 
+def one_round(name, size):
+    with tempfile.TemporaryDirectory() as folder:
+        return [in_a_process(name, size, folder, switch) for switch in "011"]
+
+
 def main():
     cli = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     cli.add_argument("names", nargs="*", default=list(PROGRAMS), metavar="NAME")
@@ -56,11 +63,10 @@ def main():
     print("|---|" + "--:|" * 5)
     rows, misses = [], []
     for name in options.names:
-        with tempfile.TemporaryDirectory() as folder:
-            off, empty, warm = (in_a_process(name, options.size, folder, on) for on in "011")
-        misses += [name] * (not warm["hits"])
-        times = [run["first"] * 1e3 for run in (off, empty, warm)]
-        rows.append([*times, times[2] / times[0], warm["setup"] * 1e3])
+        off, empty, warm = zip(*(one_round(name, options.size) for _ in range(ROUNDS)), strict=True)
+        misses += [name] * (not all(run["hits"] for run in warm))
+        times = [min(run["first"] for run in runs) * 1e3 for runs in (off, empty, warm)]
+        rows.append([*times, times[2] / times[0], min(run["setup"] for run in warm) * 1e3])
         print(line(f"`{name}`", rows[-1]), flush=True)
     for title, summary in (("Median", statistics.median), ("Greatest", max)):
         print(line(title, list(map(summary, zip(*rows, strict=True)))))

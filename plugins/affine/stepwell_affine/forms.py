@@ -81,7 +81,7 @@ class Form:
         return total
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Form | int) and self.terms == Form.of(other).terms
+        return isinstance(other, (Form, int)) and self.terms == Form.of(other).terms
 
     def __hash__(self) -> int:
         return hash(frozenset(self.terms.items()))

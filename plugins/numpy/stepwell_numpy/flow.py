@@ -56,18 +56,18 @@ def grows_its_list(loop: ast.For) -> bool:
 
 
 def _used(*nodes: ast.AST | None) -> Names:
-    names = (
-        each for node in nodes if node for each in ast.walk(node) if isinstance(each, ast.Name)
-    )
-    updated = (
-        each.target
-        for node in nodes
-        if node
-        for each in ast.walk(node)
-        if isinstance(each, ast.AugAssign)
-    )
-    read = [*(name for name in names if not isinstance(name.ctx, ast.Store)), *updated]
-    return frozenset(name.id for name in read if isinstance(name, ast.Name))
+    return frozenset().union(*map(_read_in, filter(None, nodes)))
+
+
+@functools.lru_cache(maxsize=512)  # each loop around a statement has it asked twice
+def _read_in(node: ast.AST) -> Names:
+    read = set()
+    for each in ast.walk(node):
+        if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Store):
+            read.add(each.id)
+        elif isinstance(each, ast.AugAssign) and isinstance(each.target, ast.Name):
+            read.add(each.target.id)
+    return frozenset(read)
 
 
 def _free(node: ast.AST) -> Names:
@@ -155,12 +155,12 @@ class Flow:
         params = [p.arg for p in ast.iter_child_nodes(function.args) if isinstance(p, ast.arg)]
         own = [node for statement in self.body for node in _own_nodes(statement)]
         self.globals = _declared(ast.Global, own)
-        self.locals = (
-            assigned(*self.body).union(params) - self.globals - _declared(ast.Nonlocal, own)
-        )
+        bound = frozenset(filter(None, map(_bound_by, own))).union(params)
+        self.locals = bound - self.globals - _declared(ast.Nonlocal, own)
         named = {node.target.id for node in own if isinstance(node, ast.NamedExpr)}
-        self.cells = self.locals & (named | _declared(ast.Nonlocal, ast.walk(function)))
         inner = [node for node in own if isinstance(node, _LAZY)]
+        nested = (node for each in inner for node in ast.walk(each))
+        self.cells = self.locals & (named | _declared(ast.Nonlocal, nested))
         self.captured = frozenset().union(*map(_free, inner))
         self.is_comprehension = getattr(function, "name", None) == NAME
         self.yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in own)

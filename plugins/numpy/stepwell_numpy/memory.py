@@ -221,6 +221,8 @@ def memory_order(arrays: Sequence[Array]) -> list[int]:
 
     An axis moves inwards past another only if no operand has it further out.
     """
+    if arrays[0].ndim < 2:
+        return list(range(arrays[0].ndim))
     strides = [
         [
             0 if extent.constant == 1 else abs(size_hint(step))
