@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell import Axiom, Op, Value
+from stepwell import BOOL, Axiom, Op, Value
 from stepwell.structure import CARRIES
 from stepwell_affine.loops import for_, reduce
 from stepwell_affine.ranges import at_most, form
@@ -162,4 +162,9 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     if any(stride not in (-1, 0, 1) for stride in strides):
         vectors = 1
     extent = costs.guess(kernel.extents[loop])
-    return min(native * vectors, 1 << (extent - 1).bit_length(), MOST_LANES)
+    # LLVM takes apart, lane by lane, flags that cross a branch and have no vector of bytes to fit.
+    has_flags = any(
+        v.type is BOOL for outer in ops for op in outer.walk() if op.regions for v in op.results
+    )
+    most = min(site.target.vector_bytes, MOST_LANES) if has_flags else MOST_LANES
+    return min(native * vectors, 1 << (extent - 1).bit_length(), most)

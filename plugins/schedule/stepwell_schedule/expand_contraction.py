@@ -1,7 +1,8 @@
 """The `contraction` pattern: a register tile for any reduction whose reads are rows and columns.
 
 Each task takes a block of columns and a block of rows. For each block of steps, it packs its
-columns into panels that stay in the second cache, and passes a few rows at a time over them.
+columns into panels that stay in the second cache, and passes a few rows at a time over them. Rows
+whose steps lie a large power of two apart are copied too.
 
 vector  the axis of the columns; `lanes` is the width of a panel
 unroll  the height of the tile, on the axis of the rows
@@ -21,6 +22,7 @@ from stepwell_affine.algebra import ceildiv, choose, maximum, minimum, product
 from stepwell_affine.axioms import floordiv, index, rem
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import at_most
+from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs, decide_map, match_map
 from stepwell_schedule.accesses import Access, accesses_in
@@ -35,6 +37,8 @@ _FEWEST_ROWS_TO_PACK = 16
 _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
 _HEAVIEST_STEP = 12
+_TILES_PER_PACKING = 8
+_CACHE_SETS_APART = 2048  # bytes
 
 
 class _Roles(NamedTuple):
@@ -42,6 +46,8 @@ class _Roles(NamedTuple):
     columns: int
     panels: list[Access]
     """The reads that depend on the column and the step, and not on the row."""
+    lines: list[Access]
+    """Those that depend on the row and the step."""
 
 
 def _roles(kernel: Kernel) -> _Roles | None:
@@ -55,10 +61,10 @@ def _roles(kernel: Kernel) -> _Roles | None:
         for rows in unrolled or largest_first:
             i, j = kernel.axes[rows], kernel.axes[columns]
             panels = [access for access, loops in moving.items() if j in loops]
-            has_rows = any(i in loops for loops in moving.values())
+            lines = [access for access, loops in moving.items() if i in loops]
             is_apart = not any(i in moving[access] for access in panels)
-            if panels and has_rows and is_apart and not kernel.rigid & {i, j}:
-                return _Roles(rows, columns, panels)
+            if panels and lines and is_apart and not kernel.rigid & {i, j}:
+                return _Roles(rows, columns, panels, lines)
     return None
 
 
@@ -135,7 +141,13 @@ class _Emitter:
         self.batch = [extents[axis] for axis in self.batch_axes]
         rows, columns = extents[roles.rows], extents[roles.columns]
         is_dense = all(kernel.stride(a, kernel.axes[roles.columns]) == 1 for a in roles.panels)
-        self.packs = not (is_dense and at_most(rows, _FEWEST_ROWS_TO_PACK))
+        is_reread = not at_most(rows, self.height) and any(map(self._evicts_itself, roles.panels))
+        self.packs = is_reread or not (is_dense and at_most(rows, _FEWEST_ROWS_TO_PACK))
+        self.scattered_rows = [
+            access
+            for access in roles.lines
+            if self._evicts_itself(access) and not at_most(columns, 2 * self.lanes)
+        ]
 
         # The rows of one tile fill half of the first cache, and the panels half of the second.
         target, length = site.target, self.parts.extents[0]
@@ -146,6 +158,11 @@ class _Emitter:
         wanted = maximum(ceildiv(columns, panels * self.lanes), 1)
         self.columns = _Blocks.of(columns, wanted, self.lanes)
         self.rows = _Blocks.of(rows, self._row_blocks(rows, site), self.height)
+
+    def _evicts_itself(self, access: Access) -> bool:
+        """Whether the steps of a read fall in so few sets of the cache that none of it stays."""
+        stride = self.kernel.stride(access, self.parts.loops[0])
+        return bool(stride and stride * size_of(access.op.result.type) % _CACHE_SETS_APART == 0)
 
     def _row_blocks(self, rows: Value, site: Site) -> Value:
         least = maximum(ceildiv(rows, _ROWS_PER_TASK), 1)
@@ -176,6 +193,8 @@ class _Emitter:
 
         shape = [self.columns.size // lanes, self.steps.size, lanes]
         packed = {a.op: allocate(a.op.result.type, shape) for a in self.roles.panels if self.packs}
+        shape = [self.steps.size, index(self.height * _TILES_PER_PACKING)]
+        lines = {a.op: allocate(a.op.result.type, shape) for a in self.scattered_rows}
         sums = [allocate(v.type, [self.rows.size, self.columns.size]) for v in parts.op.results]
 
         def block(number: Value) -> None:
@@ -186,11 +205,12 @@ class _Emitter:
                     element = parts.inner_value(op.result, point(index(0), j), first + k)
                     panels[j // lanes, k, j % lanes] = element
 
-            def tile(i: Value, j: Value) -> None:
+            def tile(above: Value, row: Value, j: Value) -> None:
+                i = above + row
                 reads: dict[Op, Callable[[Value], Value]] = {
                     op: partial(lambda panels, k: panels[j // lanes, k, j % lanes], panels)
                     for op, panels in packed.items()
-                }
+                } | {op: partial(lambda held, k: held[k, row], held) for op, held in lines.items()}
                 own = parts.part(point(i, j), first, count, reads)
                 total = branch(
                     number > 0, lambda: parts.merge(*(s[i, j] for s in sums), *own), lambda: own
@@ -206,7 +226,25 @@ class _Emitter:
             settled: dict[str, Any] = {"expansion": "map", "vector": 1, "lanes": lanes}
             if packed:
                 for_each([count, width], pack, order=self._packing_order(), **settled)
-            for_each([height, width], tile, order=(0, 1), unroll=(self.height, 1), **settled)
+
+            def tiles(above: Value, rows: Value) -> None:
+                def hold(k: Value, row: Value) -> None:
+                    for op, held in lines.items():
+                        at = point(above + row, index(0))
+                        held[k, row] = parts.inner_value(op.result, at, first + k)
+
+                if lines:
+                    for_each([count, rows], hold, expansion="map", order=(0, 1), threads=())
+                unroll = (self.height, 1)
+                for_each(
+                    [rows, width], partial(tile, above), order=(0, 1), unroll=unroll, **settled
+                )
+
+            if lines:
+                group = self.height * _TILES_PER_PACKING
+                for_range(0, height, lambda at: tiles(at, minimum(group, height - at)), step=group)
+            else:
+                tiles(index(0), height)
 
         for_range(0, self.steps.count, block)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from stepwell import Effect, Op, Region, Value
-from stepwell.structure import check, const, if_
+from stepwell.structure import check, if_
 from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, from_int, rem, to_int
 from stepwell_affine.forms import Form
@@ -26,14 +26,16 @@ _CONTROL = (if_, for_, open_loop, reduce)
 def is_leaf(op: Op) -> bool:
     """Whether the kernel only computes, checks, reads and writes, so that it can be tiled."""
     merges = (inner.regions[1] for inner in op.walk() if inner.axiom is reduce)
-    return all(
-        each.axiom is const or each.axiom in LANEWISE for m in merges for each in m.ops
-    ) and all(
+    return all(_is_arithmetic(inner) for merge in merges for inner in merge.ops) and all(
         inner.axiom in (read, write, check, *_CONTROL)
         or not (inner.effects or inner.regions or inner.axiom is view)
         for region in op.regions
         for inner in region.walk()
     )
+
+
+def _is_arithmetic(op: Op) -> bool:
+    return not (op.regions or op.effects) and all(is_scalar(value.type) for value in op.operands)
 
 
 def loops_of(op: Op) -> dict[Value, Value]:

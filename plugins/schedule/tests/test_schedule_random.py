@@ -181,6 +181,24 @@ def test_points_that_are_computed_twice_are_updated_once(extents, element, is_st
     assert_schedule_keeps_meaning(testing.module_of(types, build), args, target, grain=1)
 
 
+@given(rows=st.integers(1, 70), columns=st.integers(1, 70), target=st.sampled_from(TARGETS))
+@settings(max_examples=4)
+@example(rows=53, columns=21, target=TARGETS[0])
+def test_a_product_whose_steps_lie_far_apart(rows, columns, target):
+    def build(a, b, out):
+        def point(i, j):
+            step = lambda k, total: total + a[k, i] * b[k, j]  # noqa: E731
+            (out[i, j],) = reduce_over([19], [arith.constant(0, F64)], step, arith.add)
+
+        for_each([rows, columns], point, expansion="contraction")
+
+    assume(rows > 1 < columns)
+    shapes = [(19, 256), (19, 256), (rows, columns)]
+    module = testing.module_of([BufferType(F64, shape) for shape in shapes], build)
+    args = [small_integers(shape, F64, seed) for seed, shape in enumerate(shapes)]
+    assert_schedule_keeps_meaning(module, args, target, grain=1000)
+
+
 def border(kind, x, n, i, j, shift):
     at = j + shift
     if kind == "clamp":
