@@ -7,6 +7,7 @@ from stepwell_schedule.expand_contraction import CONTRACTION
 from stepwell_schedule.expand_copy import COPY
 from stepwell_schedule.expand_map import MAP, REDUCE
 from stepwell_schedule.expand_split import SPLIT
+from stepwell_schedule.expand_symmetric import SYMMETRIC
 from stepwell_schedule.expand_transpose import TRANSPOSE
 from stepwell_schedule.explain import describe, describe_loops
 from stepwell_schedule.raise_loops import RAISE_LOOPS
@@ -30,7 +31,7 @@ def stepwell_phases() -> list[Phase]:
 
 @hookimpl
 def stepwell_expansions() -> list[expansion.Expansion]:
-    return [MAP, REDUCE, SPLIT, CONTRACTION, TRANSPOSE, COPY, *layout.PATTERNS]
+    return [MAP, REDUCE, SPLIT, CONTRACTION, SYMMETRIC, TRANSPOSE, COPY, *layout.PATTERNS]
 
 
 @hookimpl

@@ -199,6 +199,24 @@ def test_a_product_whose_steps_lie_far_apart(rows, columns, target):
     assert_schedule_keeps_meaning(module, args, target, grain=1000)
 
 
+@given(rows=st.integers(0, 30), is_static=st.booleans(), target=st.sampled_from(TARGETS))
+@settings(max_examples=5)
+@example(rows=101, is_static=False, target=TARGETS[2])
+def test_a_symmetric_product_finishes_each_point_once(rows, is_static, target):
+    def build(a, out):
+        def point(i, j):
+            step = lambda k, total: arith.mul_add(a[i, k], a[j, k], total)  # noqa: E731
+            (found,) = reduce_over([17], [arith.constant(0, F64)], step, arith.add)
+            out[i, j] += found * a[i, 0]
+
+        for_each(extents_of(a)[:1] * 2, point, expansion="symmetric")
+
+    extent = rows if is_static and rows > 1 else None
+    module = testing.module_of([BufferType(F64, (extent, n)) for n in (17, extent)], build)
+    args = [small_integers((rows, n), F64, n) for n in (17, rows)]
+    assert_schedule_keeps_meaning(module, args, target, grain=1)
+
+
 def border(kind, x, n, i, j, shift):
     at = j + shift
     if kind == "clamp":
