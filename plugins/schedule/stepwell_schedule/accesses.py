@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from stepwell import Op, Value, active
@@ -10,6 +10,9 @@ from stepwell_affine.forms import Form
 from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import alloc, read, write
 from stepwell_buffer.shaped import are_in_range, extents_of
+
+type Place = tuple[Value, tuple[Form, ...]]
+"""A buffer and coordinates in it, in a form that can be compared."""
 
 
 class Access(NamedTuple):
@@ -25,6 +28,11 @@ class Access(NamedTuple):
     def writes(self) -> bool:
         return self.op.axiom is write
 
+    def place(self, known: Mapping[Value, Form] | None = None) -> Place:
+        """With some values replaced, if they are given."""
+        forms = map(form, self.coordinates)
+        return self.buffer, tuple([at.substitute(known) for at in forms] if known else forms)
+
     @property
     def is_in_bounds(self) -> bool:
         """Whether ranges prove it, so that the access is harmless wherever its operands exist."""
@@ -37,7 +45,7 @@ class Access(NamedTuple):
 
     def is_same_or_apart(self, other: Access) -> bool:
         """For accesses to one buffer: whether it is known if they are to the same element."""
-        ours, theirs = (list(map(form, each.coordinates)) for each in (self, other))
+        ours, theirs = self.place()[1], other.place()[1]
         return ours == theirs or any(map(differ, ours, theirs))
 
 

@@ -38,11 +38,10 @@ def match(kernel: Kernel) -> str | None:
         return "it needs a sum of products over a square"
     first, second = (factor.made_by(read) for factor in total.operands[:2])
     if first and second and total.operands[2] is step.params[-1]:
-        (_, ours, here), (_, theirs, there) = Access.of(first), Access.of(second)
+        (ours, here), theirs = Access.of(first).place(), Access.of(second).place()
         swap = dict(zip(kernel.axes, map(form, kernel.axes[::-1]), strict=True))
-        atoms = {atom for at in here for atom in form(at).atoms} - {*kernel.axes, step.params[0]}
-        is_mirrored = [form(at).substitute(swap) for at in here] == list(map(form, there))
-        if ours is theirs and is_mirrored and kernel.is_outer(ours, *atoms):
+        atoms = {atom for at in here for atom in at.atoms} - {*kernel.axes, step.params[0]}
+        if Access.of(first).place(swap) == theirs and kernel.is_outer(ours, *atoms):
             return None
     return "its factors are not one matrix and its transpose"
 

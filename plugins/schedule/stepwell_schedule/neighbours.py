@@ -10,18 +10,16 @@ from typing import Any, NamedTuple
 
 from stepwell import Effect, Function, Op, Region, Replacement, Value, rule
 from stepwell.rewrite import GroupRewriter
-from stepwell_affine.forms import Form
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import BufferType, alloc, dim, map_, memory_of, read, view, write
 from stepwell_buffer.liveness import handovers
 from stepwell_mem.axioms import HOST
-from stepwell_schedule.accesses import Access
+from stepwell_schedule.accesses import Access, Place
 from stepwell_schedule.kernel import Kernel
 
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
 _MOST_KERNELS = 64
 
-type Place = tuple[Value, list[Form]]
 type Moves = dict[Value, Callable[[Sequence[Value]], tuple[Value, Sequence[Value]]]]
 """For some buffers: from new coordinates, the buffer and the coordinates to use instead."""
 
@@ -134,11 +132,7 @@ class Neighbours(GroupRewriter):
         found = []
         for kernel in map(self.kernel, ops):
             same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
-            for access in kernel.accesses:
-                if memory_of(access.buffer) is memory:
-                    found.append(
-                        (access.buffer, [form(v).substitute(same) for v in access.coordinates])
-                    )
+            found += [a.place(same) for a in kernel.accesses if memory_of(a.buffer) is memory]
         return found
 
     def temporaries(self, group: Sequence[Op], region: Region) -> list[Value]:

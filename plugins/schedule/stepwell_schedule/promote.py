@@ -7,25 +7,18 @@ from collections.abc import Sequence
 from stepwell import Effect, Function, Op, Value
 from stepwell.structure import boolean, branch, is_control
 from stepwell_affine.axioms import INDEX
-from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_
-from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier
-from stepwell_schedule.accesses import Access
+from stepwell_schedule.accesses import Access, Place
 from stepwell_schedule.kernel import Kernel, has_trips, is_leaf
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
 
-type Place = tuple[Value, tuple[Form, ...]]
 type Key = tuple[Place, bool]
 """The element at a place, or with True, whether it has been written."""
 
 _MOST_PLACES = 16
-
-
-def _place(access: Access) -> Place:
-    return access.buffer, tuple(map(form, access.coordinates))
 
 
 class Promoter(Carrier[Key], SparingRewriter):
@@ -39,7 +32,7 @@ class Promoter(Carrier[Key], SparingRewriter):
 
     def visit(self, op: Op) -> None:
         if op.axiom in (read, write) and self.current and self._is_held(Access.of(op)):
-            place = _place(Access.of(op))
+            place = Access.of(op).place()
             if op.axiom is read:
                 self.bind(op.results, [self.current[place, False]])
                 return
@@ -54,10 +47,10 @@ class Promoter(Carrier[Key], SparingRewriter):
             super().visit(op)
 
     def _is_held(self, access: Access) -> bool:
-        return (_place(access), False) in self.current
+        return (access.place(), False) in self.current
 
     def _carry(self, op: Op) -> None:
-        written = {_place(Access.of(each)) for each in op.walk() if each.axiom is write}
+        written = {Access.of(each).place() for each in op.walk() if each.axiom is write}
         self.carry(op, [key for key in self.current if key[0] in written])
 
     def _choose(self, op: Op) -> list[Access]:
@@ -78,7 +71,7 @@ class Promoter(Carrier[Key], SparingRewriter):
             is_hidden = not (may_fail and memory_of(access.buffer) in self.lent)
             others = (other for other in loop.accesses if other.buffer is access.buffer)
             if is_sure and is_hidden and all(map(access.is_same_or_apart, others)):
-                chosen[_place(access)] = access
+                chosen[access.place()] = access
         return list(chosen.values())[:_MOST_PLACES]
 
     def _promote(self, op: Op, chosen: Sequence[Access]) -> None:
@@ -88,7 +81,7 @@ class Promoter(Carrier[Key], SparingRewriter):
 
         def run() -> list[Value]:
             for access in chosen:
-                place = _place(access)
+                place = access.place()
                 self.current[place, False] = read(*self.all([access.buffer, *access.coordinates]))
                 if place not in always:
                     self.current[place, True] = boolean(False)
@@ -103,7 +96,7 @@ class Promoter(Carrier[Key], SparingRewriter):
         self.current = dict(zip(outer, results[len(initial) :], strict=True))
 
     def _write_back(self, access: Access) -> None:
-        (buffer, *at), place = self.all([access.buffer, *access.coordinates]), _place(access)
+        (buffer, *at), place = self.all([access.buffer, *access.coordinates]), access.place()
         value = self.current.pop((place, False))
         is_written = self.current.pop((place, True), boolean(True))
         branch(is_written, lambda: write.emit(buffer, value, *at))
@@ -111,5 +104,5 @@ class Promoter(Carrier[Key], SparingRewriter):
 
 def _always_written(loop: Op) -> set[Place]:
     ops = loop.regions[0].ops
-    own = {_place(Access.of(op)) for op in ops if op.axiom is write}
+    own = {Access.of(op).place() for op in ops if op.axiom is write}
     return own.union(*(_always_written(op) for op in ops if has_trips(op)))

@@ -21,18 +21,17 @@ from stepwell_schedule.trips import is_transparent
 def _reads_of_last_write(loop: Kernel, written: Access) -> list[Op]:
     """The reads before a buffer's only write that take what the trip before wrote."""
     (region,), step = loop.op.regions, loop.op.attrs.get("step", 1)
-    counter, place = region.params[0], list(map(form, written.coordinates))
+    counter, place = region.params[0], written.place()[1]
     is_only = all(a == written or not a.writes for a in loop.accesses if a.buffer is written.buffer)
     is_only = is_only and loop.is_outer(written.buffer)
     if not (is_only and all(loop.is_outer(*at.atoms - {counter}) for at in place)):
         return []
-    last = [at.substitute({counter: form(counter) - step}) for at in place]
+    last = written.place({counter: form(counter) - step})
     return [
         op
         for op in region.ops[: region.ops.index(written.op)]
         if op.axiom is read
-        and op.operands[0] is written.buffer
-        and list(map(form, op.operands[1:])) == last
+        and Access.of(op).place() == last
         and (Access.of(op).is_in_bounds or not loop.op.effects & Effect.FAIL)
     ]
 

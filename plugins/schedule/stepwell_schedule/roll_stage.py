@@ -43,7 +43,7 @@ class StageRoller(Neighbours):
         if len(compute.written) != 1 or len(put_back.written) != 1:
             return None
         (stage,), (target,) = compute.written, put_back.written
-        own_point = [form(axis) for axis in compute.axes]
+        own_point = tuple(map(form, compute.axes))
         if stage not in self.temporaries(pair, region) or any(
             at != own_point for _, at in self.places(pair, stage)
         ):

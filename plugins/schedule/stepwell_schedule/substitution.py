@@ -34,16 +34,12 @@ def _newest_end(loop: Op, op: Op) -> int | None:
         return None
     counter = region.params[0]
     earlier = {counter: form(counter) - loop.attrs.get("step", 1)}
-    written = [_place(Access.of(each), earlier) for each in region.ops if each.axiom is write]
+    written = [Access.of(each).place(earlier) for each in region.ops if each.axiom is write]
     for end, at in ((-1, form(op.operands[0]) - 1), (0, Form.of(0))):
         moving = (a for a in kernel.accesses if any(k in form(x).atoms for x in a.coordinates))
-        if any(_place(access, {k: at}) in written for access in moving):
+        if any(access.place({k: at}) in written for access in moving):
             return end
     return None
-
-
-def _place(access: Access, known: dict[Value, Form]) -> tuple[Value, list[Form]]:
-    return access.buffer, [form(at).substitute(known) for at in access.coordinates]
 
 
 def _newest_last(new: Rewriter, op: Op, end: int) -> Sequence[Value]:

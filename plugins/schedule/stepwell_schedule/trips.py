@@ -9,10 +9,10 @@ from stepwell import Effect, Function, Op, Value
 from stepwell.structure import check, is_control
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce
-from stepwell_affine.ranges import at_most, form, less, lower_bound
+from stepwell_affine.ranges import at_most, less, lower_bound
 from stepwell_buffer.axioms import alloc, copy, dim, is_buffer, map_, memory_of, read, write
 from stepwell_buffer.liveness import handovers, reachable
-from stepwell_schedule.accesses import Access, pace
+from stepwell_schedule.accesses import pace
 from stepwell_schedule.kernel import Kernel
 
 _MOST_PAIRS = 512  # of places in one buffer
@@ -61,18 +61,14 @@ def why_dependent(loop: Kernel, lent: set[Value]) -> str | None:
         return "it may raise after it has written to an argument"
     for memory in shared_writes(loop):
         accesses = [access for access in loop.accesses if memory_of(access.buffer) is memory]
-        places = {_place(access) for access in accesses}
-        written = {_place(access) for access in accesses if access.writes}
+        places = {access.place()[1] for access in accesses}
+        written = {access.place()[1] for access in accesses if access.writes}
         if len(places) * len(written) > _MOST_PAIRS or not all(
             any(_are_apart(loop, *pair) for pair in zip(ours, theirs, strict=True))
             for ours, theirs in itertools.product(written, places)
         ):
             return "a trip may use an element that another trip writes"
     return None
-
-
-def _place(access: Access) -> tuple[Form, ...]:
-    return tuple(map(form, access.coordinates))
 
 
 def _are_apart(loop: Kernel, a: Form, b: Form) -> bool:
