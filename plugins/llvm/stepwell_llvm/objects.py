@@ -65,7 +65,9 @@ def verify_layouts() -> None:
         id(pair) + SIZE: 2,
     }
     fits = np.ndarray.__basicsize__ == HANDLER + WORD and ctypes.sizeof(ctypes.c_void_p) == WORD
-    fits &= ctypes.c_int32.from_address(id(array) + REFERENCES).value == 1
+    count = ctypes.c_int32.from_address(id(array) + REFERENCES)
+    before, more = count.value, [array] * 3
+    fits &= count.value == before + len(more)
     if not (fits and all(word_at(address) == value for address, value in expected.items())):
         raise CompileError("the llvm backend does not know this Python's or NumPy's object layout")
 

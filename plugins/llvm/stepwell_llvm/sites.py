@@ -35,7 +35,7 @@ from stepwell_llvm.words import (
     write,
 )
 
-_LARGEST_COPIED = 1 << 13  # bytes of a result
+_LARGEST_COPIED = 1 << 14  # bytes of a result
 
 
 def site_functions(ops: Sequence[Op], convention: Convention, needs: Needs) -> list[Function]:

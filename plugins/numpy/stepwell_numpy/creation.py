@@ -285,14 +285,6 @@ def linspace(
     return points, either(has_gaps, lambda: scalar_of(step), lambda: np.nan)
 
 
-@implements(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
-    wanted, shift = memory.dtype_from(dtype), as_index(k)
-    extents = checked_size(new_extents([N, N if M is None else M]), wanted)
-    target = memory.type_of(wanted)
-    return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), target))
-
-
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int) -> Array:
     extents, wanted = new_extents(tuple(unrolled(dimensions))), memory.dtype_from(dtype)
@@ -320,9 +312,6 @@ def diag_indices_from(arr: Array) -> tuple[Array, ...]:
     for extent in arr.extents:
         require_equal(extent, arr.extents[0], "All dimensions of input must be of equal length")
     return diag_indices(number_of(arr.extents[0]), arr.ndim)
-
-
-implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
 
 
 def _triangle(is_upper: bool, m: Any, k: Any = 0) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from stepwell_numpy import memory, reductions
 from stepwell_numpy.creation import checked_size
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.joining import along, flat
-from stepwell_numpy.memory import Point
+from stepwell_numpy.memory import Point, Reader
 from stepwell_numpy.operands import as_array, axes_of, axis_of, is_listed
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, constant_flag, is_integer, number_of
@@ -25,6 +26,8 @@ from stepwell_numpy.shapes import moveaxis, new_extents, relabelled
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array
+
+_NARROW = 2  # bytes. Beside such elements, comparing the coordinates of each costs too much.
 
 
 def _offset(given: Any) -> Value:
@@ -62,6 +65,25 @@ def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = 
     return reductions.reduce(np.add, diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
+def _written_on_zeros(extents: Sequence[Value], shift: Value, zero: Value, read: Reader) -> Array:
+    made = memory.create(extents, lambda at: zero)
+    memory.store(_diagonal(made, shift), read)
+    return made
+
+
+@implements(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    wanted, shift = memory.dtype_from(dtype), as_index(k)
+    extents = checked_size(new_extents([N, N if M is None else M]), wanted)
+    zero, one = (arith.constant(n, memory.type_of(wanted)) for n in (0, 1))
+    if wanted.itemsize <= _NARROW:
+        return _written_on_zeros(extents, shift, zero, lambda at: one)
+    return memory.create(extents, lambda at: convert((at[1] - at[0]).eq(shift), one.type))
+
+
+implements(np.identity)(lambda n, dtype=None: eye(n, dtype=dtype))
+
+
 @implements(np.diag)
 def diag(v: Any, k: Any = 0) -> Array:
     array, shift = as_array(v), _offset(k)
@@ -70,7 +92,12 @@ def diag(v: Any, k: Any = 0) -> Array:
         return diagonal(array, k)
     (length,), read = array.extents, memory.reader(array)
     side = exact("add", length, maximum(shift, exact("sub", index(0), shift)))
-    zero = arith.constant(0, memory.type_of(array.dtype))
+    zero, extents = (
+        arith.constant(0, memory.type_of(array.dtype)),
+        checked_size([side, side], array.dtype),
+    )
+    if array.dtype.itemsize <= _NARROW:
+        return _written_on_zeros(extents, shift, zero, read)
 
     def element(at: Point) -> Value:
         is_on = (at[1] - at[0]).eq(shift)
@@ -78,7 +105,7 @@ def diag(v: Any, k: Any = 0) -> Array:
             return where(is_on, read(at[:1]), zero)
         return branch(is_on, lambda: read([at[0] + minimum(shift, 0)]), lambda: zero)[0]
 
-    return memory.create(checked_size([side, side], array.dtype), element)
+    return memory.create(extents, element)
 
 
 @implements(np.fill_diagonal)

@@ -32,7 +32,7 @@ from stepwell_numpy.operands import (
     reading,
     strict_axes_of,
 )
-from stepwell_numpy.scalars import constant_flag, scalar_of
+from stepwell_numpy.scalars import constant_flag, element_of, scalar_of
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
@@ -155,9 +155,9 @@ def result_dtype(function: Callable[..., Any], array: Array, dtype: Any) -> DTyp
     return memory.dtype_from(attempt(function, np.ones(1, array.dtype), dtype=given).dtype)
 
 
-def _truth_of(ufunc: np.ufunc, array: Array) -> Any:
-    reduction, flag = Reduction(array, None), np.dtype(bool)
-    return reduction.fold(ufunc, reduction.reading(flag), flag)
+def _whole(ufunc: np.ufunc, dtype: DType, array: Array) -> Any:
+    reduction = Reduction(array, None)
+    return reduction.fold(ufunc, reduction.reading(dtype), dtype)
 
 
 def reduce(
@@ -170,7 +170,7 @@ def reduce(
     is_whole = len(reduction.axes) == reduction.array.ndim and not reduction.keeps
     if is_search and is_whole and searches.is_worthwhile(reduction.array):
         hit = _ON_BYTES[ufunc] is np.bitwise_or
-        return searches.settled(hit, partial(_truth_of, ufunc), reduction.array)
+        return searches.settled(hit, partial(_whole, ufunc, wanted), reduction.array)
     if wanted.kind == "c" and ufunc in (np.minimum, np.maximum):  # it matters which NaN is first
         axes = [axis for axis in memory.memory_order([reduction.array]) if axis in reduction.axes]
         return _first_extreme(ufunc, reduction, wanted, axes, wants_place=False)
@@ -237,20 +237,30 @@ def _first_extreme(
     ]
 
 
+def _empty_sequence(ufunc: np.ufunc) -> str:
+    return f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence"
+
+
 def place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     array = as_array(a)
     reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
-    reduction.require_elements(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+    reduction.require_elements(_empty_sequence(ufunc))
     return _first_extreme(ufunc, reduction, array.dtype, sorted(reduction.axes), wants_place=True)
 
 
 def _place(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     array, whole = as_array(a), partial(place_of_extreme, ufunc)
-    is_search = array.dtype.kind == "b" and axis is None and keepdims is False
+    is_search = array.dtype.itemsize == 1 and axis is None and keepdims is False
     if is_search and is_c_ordered(array) and searches.is_worthwhile(array):
-        message = f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence"
-        Reduction(array, None).require_elements(message)
-        return searches.place_of(ufunc is np.maximum, partial(_truth_of, ufunc), whole, array)
+        # An index beside each byte would leave few lanes, so the best value is found first.
+        is_flag = array.dtype.kind == "b"
+        Reduction(array, None).require_elements(_empty_sequence(ufunc))
+        best = element_of(ufunc is np.maximum if is_flag else _whole(ufunc, array.dtype, array))
+
+        def holds_best(block: Array) -> Any:
+            return scalar_of(element_of(_whole(ufunc, array.dtype, block)).eq(best))
+
+        return searches.place_of(holds_best, whole, array)
     return whole(array, axis, keepdims=keepdims)
 
 

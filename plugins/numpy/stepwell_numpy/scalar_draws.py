@@ -107,7 +107,7 @@ def drawn(title: str, source: Any, args: Any, kwargs: Any, by_method: Callable[[
     builder, kind, name = active(), python_type(source), title.rpartition(".")[2]
     home = builder.homes[source.handle.value] if isinstance(source, Stream) else builder.top
     known = (_GENERATOR if kind is np.random.Generator else _LEGACY).get(name)
-    if not known or builder.scope is home or not _c_function(known[0]):
+    if not known or builder.scope is home or current().catcher or not _c_function(known[0]):
         return by_method()
     symbol, prepare, gives = known
     numbers = _numbers(getattr(kind, name), args, kwargs)

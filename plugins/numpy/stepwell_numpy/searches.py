@@ -16,7 +16,7 @@ from stepwell_numpy.control import either, open_loop
 from stepwell_numpy.scalars import as_index, element_of, number_of, scalar_of, truth
 from stepwell_numpy.values import Array
 
-_FIRST_BLOCK = 1 << 11  # elements
+_FIRST_BLOCK = 1 << 10  # elements
 _SHORTEST = 1 << 14
 _GROWTH = 4  # a later block is this many times smaller than all before it, and so gets threads
 
@@ -58,9 +58,9 @@ def settled(hit: bool, reduce: Callable[..., Any], *arrays: Array) -> Any:
     return scalar_of(_search(hit, reduce, arrays)[0].eq(hit))
 
 
-def place_of(hit: bool, reduce: Callable[..., Any], place: Callable[..., Any], array: Array) -> Any:
-    """That of the first `hit` in a C-ordered array, or else 0. `place` finds it in a block."""
-    (found, start, count), axis = _search(hit, reduce, [array]), _outer_axis(array)
+def place_of(has_hit: Callable[..., Any], place: Callable[..., Any], array: Array) -> Any:
+    """That of the first hit in a C-ordered array, or else 0. `place` finds it in a block."""
+    (found, start, count), axis = _search(True, has_hit, [array]), _outer_axis(array)
 
     def inside() -> Any:
         before = start * index(product(array.extents[axis + 1 :]))

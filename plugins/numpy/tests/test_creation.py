@@ -117,3 +117,9 @@ def test_ranges():
         np.linspace(0, 1, (2, 3))
     """
     assert_cases_match(cases, GIVEN)
+
+
+def test_narrow_diagonals():
+    cases = "np.eye(3, 5, k, 'i1'), np.eye(n, k=-k, dtype=bool), np.eye(2, k=9, dtype='f2') + 1"
+    given = {"k": 1, "n": 4, "v": np.arange(1, 4, dtype=np.uint8)}
+    assert_cases_match(f"{cases}, np.diag(v, -k), np.diag(v[:0], k), np.diag(v)", given, "general")

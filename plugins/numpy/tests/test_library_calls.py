@@ -440,7 +440,20 @@ def test_each_trip_may_make_its_own_generators(backend):
                 total += np.random.uniform(1, n) + np.random.random()
         return total
 
+    def outliving(n):
+        last, total = np.random.default_rng(99), 0.0
+        each = [np.random.default_rng(seed) for seed in range(n)]
+        for seed in range(n):
+            new = np.random.default_rng(seed)
+            try:
+                total += last.normal(0, seed - 1) + each[seed].random()
+            except ValueError:
+                total += new.random()
+            last = new
+        return total
+
     assert_matches(f, 12, backend=backend)
+    assert_matches(outliving, 18, backend=backend)
 
 
 def test_threads_that_share_a_generator_get_each_number_once():

@@ -178,10 +178,13 @@ def test_a_search_finds_a_hit_in_any_block():
         return a.any(), a.T.all(), a.argmax(), np.argmin(a), a[::-2].any(), v.argmax(), v @ v[::-1]
 
     jitted = stepwell.jit(f)
-    for size in (70_000, 140_000, 100, 200_000):
+    for size in (70_000, 140_000, 100):
         for fill, place in itertools.product((False, True), (0, 0.117, 0.5, 1, None)):
             v = np.full(size, fill)
             if place is not None:
                 v[int(place * (size - 1))] = not fill
             assert_matches(jitted, v.reshape(-1, 100), v)
+    for size in (20_000, 30_000):
+        v = (np.arange(size) * 7919 % size // 150 - 90).astype(np.int8)
+        assert_matches(jitted, v.reshape(-1, 100), v)
     assert_matches(jitted, np.ones((0, 100), bool), np.ones(0, bool))
