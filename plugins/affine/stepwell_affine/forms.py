@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
-from stepwell import Value
+from stepwell import CompileError, IRError, Value, active
 
 type Monomial = tuple[Value, ...]
 """A product of atoms, oldest first. An atom is an index that is not itself a sum or a product."""
+
+MAX_TERMS, MAX_DEGREE = 4096, 128
 
 
 def _product(atoms: Iterable[Value]) -> Monomial:
@@ -75,6 +78,7 @@ class Form:
             return _ZERO.plus(other, number)
         if (number := other.constant) is not None:
             return _ZERO.plus(self, number)
+        _require_small_product(self, other)
         total = _ZERO
         for theirs, scale in other.terms.items():
             total += Form({_product(ours + theirs): c * scale for ours, c in self.terms.items()})
@@ -140,6 +144,17 @@ class Form:
 
 
 _ZERO = Form({})
+
+
+def _require_small_product(a: Form, b: Form) -> None:
+    """Multiplying out takes time that is exponential in the number of products."""
+    degree = max(map(len, a.terms)) + max(map(len, b.terms))
+    if len(a.terms) * len(b.terms) > MAX_TERMS or degree > MAX_DEGREE:
+        cause = f"a product of indices has over {MAX_TERMS} terms, or a degree over {MAX_DEGREE}"
+        error = CompileError(cause)
+        with contextlib.suppress(IRError):  # an analysis may run outside any builder
+            error.location = active().location
+        raise error
 
 
 def _rank(monomial: Monomial) -> tuple[int, list[int]]:

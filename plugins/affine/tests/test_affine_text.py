@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwell import IRError
+from stepwell import CompileError, IRError, build_function
 from stepwell import testing as T
+from stepwell_affine.axioms import INDEX
 
 
 def parse(params, body, rest=""):
@@ -120,3 +121,15 @@ def test_an_index_that_only_calls_see_is_lowered():
 def test_malformed_ops_are_errors(body):
     with pytest.raises(IRError, match=r"affine\."):
         parse("x", body)
+
+
+@pytest.mark.parametrize(("summands", "squarings"), [(1, 40), (12, 6)], ids=["degree", "terms"])
+def test_a_product_that_would_take_too_long_to_multiply_out_is_refused(summands, squarings):
+    def power(*indices):
+        x = sum(indices[1:], indices[0])
+        for _ in range(squarings):
+            x *= x
+        return x
+
+    with pytest.raises(CompileError, match="a product of indices has over 4096 terms"):
+        build_function("power", [INDEX] * summands, power)
