@@ -22,7 +22,7 @@ from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, is_constant
 
-Term = tuple[Array, Labels]
+type Term = tuple[Array, Labels]
 
 
 def _labels(text: str, rank: int) -> list[Hashable]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import builtins
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from stepwell import CompileError, Value
 from stepwell.structure import boolean, check
 from stepwell_affine.axioms import Index, index
 from stepwell_numpy.trace import Restart, Unreachable, Unroll, current
 
-T = TypeVar("T")
 MISUSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What Python code raises when it is given a kind of value that it was not written for."""
 
@@ -71,7 +70,7 @@ def _check(condition: Value, error: str, message: str, details: Sequence[Index])
         raise Unreachable
 
 
-def attempt(action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def attempt[T](action: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Run Python or NumPy on constants now. What that raises, the compiled function raises."""
     try:
         return action(*args, **kwargs)

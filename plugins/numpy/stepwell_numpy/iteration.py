@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import GeneratorType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +37,6 @@ from stepwell_numpy.values import (
     is_growing,
     python_type,
 )
-
-T = TypeVar("T")
 
 SHORT = 16
 """Items up to which a list is made item by item, so that work on them can be fused."""
@@ -253,7 +251,7 @@ def unrolling(items: Items) -> Iterator[None]:
         trace.copies = outer
 
 
-def loop_or_unroll(items: Items, as_loop: Callable[[], T], as_unrolled: Callable[[], T]) -> T:
+def loop_or_unroll[T](items: Items, as_loop: Callable[[], T], as_unrolled: Callable[[], T]) -> T:
     """A loop over the items, unless it turns out that each trip must know which one it is."""
     if items.is_listed:
         with unrolling(items):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +27,6 @@ from stepwell_numpy.signature import kind_of
 from stepwell_numpy.sites import Expected, Site
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Scalar, is_number
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +59,7 @@ class Row:
 ALLOWED: dict[Any, Callable[..., Any]] = {}
 
 
-def allow(
+def allow[F: Callable[..., Any]](
     function: F, shapes: Callable[..., Any] | None = None, samples: Mapping[str, Any] | None = None
 ) -> F:
     """Let compiled code call this function as it is. `Row` describes the other arguments."""

@@ -18,8 +18,8 @@ from stepwell_numpy.trace import Untracked, current, refuse
 from stepwell_numpy.values import Array, Base, DType, element_type, whole
 from stepwell_tensor import builders
 
-Point = Sequence[Value]
-Reader = Callable[[Point], Value]
+type Point = Sequence[Value]
+type Reader = Callable[[Point], Value]
 
 _TYPICAL_EXTENT = 1009
 _SHORT_AXIS = 16

@@ -63,7 +63,7 @@ from stepwell_numpy.values import (
     python_type,
 )
 
-Action = Callable[..., Any]
+type Action = Callable[..., Any]
 
 BINARY: dict[Action, np.ufunc] = {
     operator.add: np.add,

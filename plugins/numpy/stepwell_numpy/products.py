@@ -33,7 +33,7 @@ from stepwell_numpy.table import implements
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array
 
-Labels = Sequence[Hashable]
+type Labels = Sequence[Hashable]
 
 
 def contract(operands: Sequence[tuple[Array, Labels]], result: Labels, name: str) -> Any:

@@ -38,7 +38,7 @@ from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, DType
 
-Step = Callable[[Point, Sequence[Value]], Yields]
+type Step = Callable[[Point, Sequence[Value]], Yields]
 
 _ON_BYTES: dict[np.ufunc, np.ufunc] = {
     **dict.fromkeys((np.logical_or, np.bitwise_or, np.add, np.maximum, np.fmax), np.bitwise_or),

@@ -29,7 +29,7 @@ from stepwell_numpy.shapes import permuted
 from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Array, DType, python_type
 
-Write = Callable[[Array, Reader], object]
+type Write = Callable[[Array, Reader], object]
 """Changes one window of the target, given the values for it."""
 
 

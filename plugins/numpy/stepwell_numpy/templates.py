@@ -44,8 +44,8 @@ from stepwell_numpy.values import (
 from stepwell_tensor import builders
 from stepwell_tensor.axioms import TensorType, empty
 
-Parts = Iterator[Value]
-Made = list[tuple[Base, "Template"]]
+type Parts = Iterator[Value]
+type Made = list[tuple[Base, "Template"]]
 _ANY_LIST = "list"
 _MOST_KEPT_APART = 50_000  # items, summed over all meetings: each length multiplies the branches
 
