@@ -38,6 +38,18 @@ def helped(x):
     return np.sqrt(total(x))
 
 
+def tail(x):
+    return x[1:]
+
+
+def both(x):
+    return [x[0], x[1]]
+
+
+def ordered(x):
+    return np.sort(x)
+
+
 CALLS = {
     "one array": (total, "f(x)"),
     "run-time extents": (total, "f(x)"),
@@ -49,6 +61,9 @@ CALLS = {
     "a strided array": (total, "f(strided)"),
     "a captured array": (weighted, "f(x)"),
     "a tuple of arrays": (paired, "f(pair)"),
+    "a view as the result": (tail, "f(x)"),
+    "a list as the result": (both, "f(x)"),
+    "a library call": (ordered, "f(x)"),
 }
 
 

@@ -13,6 +13,7 @@ from stepwell.binding import Binding, Nest, Pattern, Same
 from stepwell.convention import (
     AddressParam,
     ArrayParam,
+    CarriedParam,
     Convention,
     FixedParam,
     Param,
@@ -121,13 +122,23 @@ def dense_strides(extents: Sequence[Value], itemsize: int) -> list[Value]:
     return strides[::-1]
 
 
+def first_ports(params: Sequence[Param]) -> dict[int, int]:
+    """By the position of each parameter that the function receives."""
+    found, port = {}, 0
+    for position, param in enumerate(params):
+        if not isinstance(param, FixedParam | CarriedParam):
+            found[position] = port
+            port += 2 + 2 * len(param.order) if isinstance(param, StridedParam) else 1
+    return found
+
+
 def unbox(
     params: Sequence[Param], takes: Sequence[Port], row: Value, address: AddressOf
 ) -> list[Value]:
     """What the compiled function takes, from a row of objects."""
     passed: list[Value] = []
     spans: list[Span] = []
-    port = 0
+    ports = first_ports(params)
     for position, param in enumerate(params):
         given = read(row + position * WORD)
         match param:
@@ -135,18 +146,14 @@ def unbox(
                 give_up_unless(given.eq(address(value)))
             case ScalarParam(kind):
                 give_up_unless(read(given + objects.TYPE).eq(address(kind)))
-                passed.append(_scalar(given, kind, takes[port]))
-                port += 1
+                passed.append(_scalar(given, kind, takes[ports[position]]))
             case AddressParam(kind):
                 give_up_unless(read(given + objects.TYPE).eq(address(kind)))
                 passed.append(given)
-                port += 1
             case ArrayParam():
                 passed += _dense(given, param, address(param.dtype), spans)
-                port += 1
             case StridedParam():
                 passed += _strided(given, param, address(param.dtype), spans)
-                port += 2 + 2 * len(param.order)
     give_up_unless(are_apart(spans))
     return passed
 

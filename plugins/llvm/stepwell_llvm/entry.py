@@ -11,12 +11,13 @@ from stepwell.convention import (
     MISFIT,
     Convention,
     ports,
+    spread,
 )
 from stepwell.structure import MAX_CHECK_DETAILS, boolean, extern
 from stepwell_arith.types import I64
 from stepwell_llvm import axioms as machine
 from stepwell_llvm import heap, objects
-from stepwell_llvm.arguments import Gatherer, naming, unbox
+from stepwell_llvm.arguments import Gatherer, first_ports, naming, unbox
 from stepwell_llvm.boxing import Boxer, Needs
 from stepwell_llvm.emitter import Emitter, real
 from stepwell_llvm.image import ENTRY
@@ -50,6 +51,7 @@ class EntryBuilder:
         self.symbol, self.listens = code.symbols[self.main.name], listens
         self.short_below = integers_below(code.module, MOST_OPS_WITH_THE_GIL)
         binding, count = convention.binding, len(convention.params)
+        self.is_recursive = bool(code.polls and self.main.name in code.polls.recursive)
         self._address, self.sites = naming(convention), code.callbacks
         self.gatherer = Gatherer(binding, count, self._address) if binding else None
         self.takes, self.needs = ports(self.main)[0], Needs()
@@ -60,8 +62,16 @@ class EntryBuilder:
         if self.sites:
             from stepwell_llvm.sites import site_functions  # here, as most code calls no Python
 
-            own += site_functions(self.sites, self.convention, self.needs)
+            own += site_functions(self.sites, self.convention, self.needs, self._positions())
         return own + self.needs.functions()
+
+    def _positions(self) -> dict[Value, int]:
+        """The parameters that are surely the caller's arguments."""
+        if self.is_recursive:
+            return {}
+        values, params = real(self.main.body.params), self.convention.params
+        starts = [values[at.start] for at in spread(self.takes, values)]
+        return {starts[port]: at for at, port in first_ports(params).items()}
 
     def entry(self, own: Value, args: Value, count: Value, keywords: Value) -> Value:
         def fall_back() -> Value:

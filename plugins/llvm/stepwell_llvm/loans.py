@@ -1,11 +1,15 @@
 """Arrays on their way to a Python function and back.
 
-A small operand is copied. A large one is lent: its array has as its base the call's lender, a list,
-whose reference count shows afterwards whether a view is left. While a function runs whose results
-may be large, NumPy allocates from our heap, so that the call can take those over as they are.
+A small operand is a copy, or a view of the argument that it is. A large one is lent: its array has
+as its base the call's lender, a list, whose reference count shows whether a view is left over.
+
+While a function runs whose results may be large, NumPy allocates from our heap, so that the call
+can take those over as they are.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
@@ -44,17 +48,34 @@ def ask_server(method: str, formats: str, *args: Word) -> Value:
 
 
 def lend(
-    record: Value, place: Value, data: Value, size: Value, dtype: Value, rank: Value, table: Value
+    record: Value,
+    place: Value,
+    argument: Value,
+    data: Value,
+    size: Value,
+    dtype: Value,
+    rank: Value,
+    table: Value,
 ) -> Value:
-    """A read-only array. `place` is where the lender is kept once it has been made."""
+    """A read-only array. `place` is where the lender is kept once it has been made.
+
+    `argument` is the object whose memory this is, or else zero.
+    """
+
+    def holder() -> Value:
+        held = call("PyTuple_New", 1)  # or a view would pass for an array of its own
+        when(held.ne(0), lambda: write(held + objects.ITEMS, new_reference(argument)))
+        return held
 
     def lender() -> Value:
         when(read(place).eq(0), lambda: write(place, call("PyList_New", 0)))
         return new_reference(read(place))
 
     is_on_stack = (data > place) & (data < record)  # where no lender could keep it
-    is_copied = (size <= _LARGEST_COPIED) | is_on_stack
-    owner = either(is_copied, lambda: call("PyBytes_FromStringAndSize", data, size), lender)
+    is_small = (size <= _LARGEST_COPIED) | is_on_stack
+    is_copied = is_small & argument.eq(0)
+    copy = partial(call, "PyBytes_FromStringAndSize", data, size)
+    owner = either(is_small, lambda: either(is_copied, copy, holder), lender)
     give_up_unless(owner.ne(0))
     start = either(is_copied, lambda: call("PyBytes_AsString", owner), lambda: data)
     return based_on(objects.array_over(start, dtype, rank, table, 0), owner)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from stepwell import BOOL, Function, Op, Value
 from stepwell.callbacks import CALLS_PYTHON, CFunction, Recipe
-from stepwell.convention import ArrayParam, CarriedParam, Convention, FixedParam
+from stepwell.convention import ArrayParam, CarriedParam, Convention, FixedParam, spread
 from stepwell.results import ArrayResult
 from stepwell.structure import boolean
 from stepwell_arith.operators import convert
@@ -19,7 +19,7 @@ from stepwell_llvm.arguments import dense_strides, naming, unbox
 from stepwell_llvm.boxing import Boxer, Needs, dense_array, table_of
 from stepwell_llvm.callbacks import SITE
 from stepwell_llvm.emitter import real
-from stepwell_llvm.record import WORD
+from stepwell_llvm.record import ARGUMENTS, WORD
 from stepwell_llvm.results import Row
 from stepwell_llvm.words import (
     address_of,
@@ -38,18 +38,30 @@ from stepwell_llvm.words import (
 _LARGEST_COPIED = 1 << 14  # bytes of a result
 
 
-def site_functions(ops: Sequence[Op], convention: Convention, needs: Needs) -> list[Function]:
-    sites = (_Site(number, op, convention, needs) for number, op in enumerate(ops))
+def site_functions(
+    ops: Sequence[Op], convention: Convention, needs: Needs, arguments: Mapping[Value, int]
+) -> list[Function]:
+    """`arguments` has, for the values that start a parameter, its position in the convention."""
+    sites = (_Site(number, op, convention, needs, arguments) for number, op in enumerate(ops))
     return [function for site in sites for function in site.functions()]
 
 
 class _Site:
-    def __init__(self, number: int, op: Op, convention: Convention, needs: Needs) -> None:
+    def __init__(
+        self,
+        number: int,
+        op: Op,
+        convention: Convention,
+        needs: Needs,
+        arguments: Mapping[Value, int],
+    ) -> None:
         ports = CALLS_PYTHON.get(op.axiom)
         assert ports
         self.takes, self.gives = ports(op)
         self.number, self.name, self.operands = number, SITE.format(number), real(op.operands)
         self.convention, self.needs, self.address = convention, needs, naming(convention)
+        firsts = (self.operands[at.start] for at in spread(self.takes, self.operands))
+        self.positions = [*map(arguments.get, firsts)]
         self.callback = callback = convention.callbacks[op.attrs["callback"]]
         self.recipe = callback if isinstance(callback, Recipe) else None
 
@@ -93,7 +105,9 @@ class _Site:
         is_ready = call_for_int("PyErr_CheckSignals").eq(0)  # a function in C may never look
         for at, rank in ranks.items():
             data, size, described = dense_array(operands, ArrayResult(at, tuple(range(rank))))
-            array = self.needs.call(loans.lend, record, lender, data, size, *described)
+            position = self.positions[at]
+            argument = 0 if position is None else read(read(record + ARGUMENTS) + position * WORD)
+            array = self.needs.call(loans.lend, record, lender, argument, data, size, *described)
             write(lent + at * WORD, array)
             is_ready &= array.ne(0)
         answer = either(is_ready, lambda: self._answer(record, operands, lent), lambda: 0)

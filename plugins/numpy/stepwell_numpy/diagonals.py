@@ -12,6 +12,7 @@ from stepwell import Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import maximum, minimum
 from stepwell_affine.axioms import index
+from stepwell_affine.forms import Form
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert, where
 from stepwell_numpy import memory, reductions
@@ -96,7 +97,7 @@ def diag(v: Any, k: Any = 0) -> Array:
         arith.constant(0, memory.type_of(array.dtype)),
         checked_size([side, side], array.dtype),
     )
-    if array.dtype.itemsize <= _NARROW:
+    if array.dtype.itemsize <= _NARROW or array.steps != [Form.of(1)]:
         return _written_on_zeros(extents, shift, zero, read)
 
     def element(at: Point) -> Value:

@@ -468,3 +468,11 @@ def test_threads_that_share_a_generator_get_each_number_once():
         rng.random(out=part)
     thread.join()
     assert_same(np.sort(np.random.default_rng(2).random(found.size)), np.sort(found, None))
+
+
+def test_small_operands_outlive_the_call():
+    kept = []
+    keeps = allow(lambda *xs: kept.extend(xs))
+    stepwell.jit(lambda s, k, x, y: keeps(x, y, x + k))("", 2, np.ones(9)[::2], np.zeros(7))
+    np.full((9, 7), 5.0).tolist()
+    assert_same([np.ones(5), np.zeros(7), np.full(5, 3.0)], kept[-3:])
