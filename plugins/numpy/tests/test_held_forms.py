@@ -46,6 +46,8 @@ def test_it_does_what_numpy_does(body):
         ROWS + "return rows + [[1]]",
         COUNTS + "return 1 if counts.values() else 0",
         "return np.zeros(k[k > 1])",
+        "return x + f'{x[0]}'",
+        "return x[0] * f'{x[1]}'",
         "return np.trim_zeros(np.diag(k))",
         "return np.random.default_rng(np.random.RandomState(1)).standard_normal(3)",
         "return sorted([(x[0],), (x[1], x[2])])",
