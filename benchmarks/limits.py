@@ -5,15 +5,18 @@
 
 The limits come from bare loops in LLVM IR, which no phase of Stepwell has shaped. `NEEDS` says how
 much of each a program takes, at the large size, if it keeps the steps that its source has. Each
-program is timed in turns with its limits. With `--race`, only those under 2x the best peer are.
+program takes five turns with its limits, and the best of each counts. It needs Linux.
+With `--race`, only the programs under 2x the best peer are shown.
 """
 
 import argparse
 import copy
 import ctypes
 import json
+import os
 import statistics
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,6 +32,7 @@ TARGET = host().target
 WIDTH = TARGET.vector_bytes
 CHAINS = 12  # independent values, which hide any latency
 SECONDS = 0.02  # of one measurement
+CORES = sorted(os.sched_getaffinity(0))
 POOL = ThreadPoolExecutor(TARGET.threads)
 
 
@@ -116,13 +120,18 @@ def aligned(values):
 def seconds_for(kind, arrays, trips):
     """The time of one round, with a thread on each pair of arrays."""
 
-    def run(rounds):
+    def run(core, pair, rounds):
+        os.sched_setaffinity(0, [core])  # of this thread alone
+        together.wait()
         start = time.perf_counter()
-        calls = [(a.ctypes.data, b.ctypes.data, rounds, trips) for a, b in arrays]
-        list(POOL.map(lambda args: LOOPS[kind](*args), calls))
+        LOOPS[kind](*(array.ctypes.data for array in pair), rounds, trips)
         return (time.perf_counter() - start) / rounds
 
-    return run(max(int(SECONDS / run(2)), 2))
+    def on_all(rounds):
+        return max(POOL.map(run, CORES, arrays, [rounds] * len(arrays)))
+
+    together = threading.Barrier(len(arrays))
+    return on_all(max(int(SECONDS / on_all(2)), 2))
 
 
 def stream(kind, size, passes=1):
@@ -251,7 +260,7 @@ def row(name):
     args, compiled = make_args("large"), stepwell.jit(function)
     kinds, loops = zip(*NEEDS[name](*args), strict=True)
     turns = [(median_time(compiled, args), sum(each() for each in loops)) for _ in range(5)]
-    ours, limit = map(statistics.median, zip(*turns, strict=True))
+    ours, limit = map(min, zip(*turns, strict=True))
     kinds = ", ".join(dict.fromkeys(kinds))
     return f"| {name} | {kinds} | {limit * 1e3:.2f} | {ours * 1e3:.2f} | {ours / limit:.2f} |"
 
