@@ -14,6 +14,7 @@ import copy
 import ctypes
 import json
 import os
+import re
 import statistics
 import sys
 import threading
@@ -36,16 +37,18 @@ CORES = sorted(os.sched_getaffinity(0))
 POOL = ThreadPoolExecutor(TARGET.threads)
 
 
-def loop(type, step, chains=1):
+def loop(type, step, chains=1, streams=1):
     """A C function of two addresses and two counts: `rounds` times `trips` trips of a loop.
 
-    `step` is IR that makes %newN from %oldN, for each chain N. %aN and %bN are its own vectors.
+    `step` is IR on the type T that makes %newN from %oldN, for each chain N. %aN and %bN are the
+    addresses of its own elements, and the chains go through that many parts of memory at once.
     """
-    lines = []
+    lines, run = [], chains // streams
     for n in range(chains):
-        lines += [f"%atN = add i64 %first, {n}".replace("N", str(n))]
+        lines += [f"%part{n} = mul i64 %trips, {n // run * run}"]
+        lines += [f"%run{n} = add i64 %part{n}, %first  %at{n} = add i64 %run{n}, {n % run}"]
         lines += [f"%{p}{n} = getelementptr {type}, ptr %{p}, i64 %at{n}" for p in "ab"]
-        lines += [step.replace("N", str(n)).replace("T ", type + " ").replace("T,", type + ",")]
+        lines += [re.sub(r"\bT\b", type, step).replace("N", str(n))]
     each = [
         (
             f"%in{n} = load volatile {type}, ptr %a",
@@ -62,7 +65,7 @@ def loop(type, step, chains=1):
     entry: %sink = alloca {type}  {loads}  br label %round
     round: %r = phi i64 [0, %entry], [%r1, %again]  {rounds}  br label %trip
     trip: %i = phi i64 [0, %round], [%i1, %trip]  {trips}
-      %first = mul i64 %i, {chains}  {body}
+      %first = mul i64 %i, {run}  {body}
       %i1 = add i64 %i, 1  %more = icmp ult i64 %i1, %trips  br i1 %more, label %trip, label %again
     again: %r1 = add i64 %r, 1  %on = icmp ult i64 %r1, %rounds  br i1 %on, label %round, label %end
     end: {stores}  ret void }}"""
@@ -76,10 +79,13 @@ def loop(type, step, chains=1):
 
 DOUBLES, FLOATS = f"<{WIDTH // 8} x double>", f"<{WIDTH // 4} x float>"
 FMA = "%newN = call T @llvm.fma(T %oldN, T splat (E 0.5), T splat (E 1.0))"
+STREAMS = {
+    "read": "%xN = load volatile T, ptr %aN  %newN = fadd T %oldN, %xN",
+    "update": "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %aN",
+    "copy": "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %bN",
+}
 LOOPS = {
-    "read": loop(DOUBLES, "%xN = load volatile T, ptr %aN  %newN = fadd T %oldN, %xN", 8),
-    "update": loop(DOUBLES, "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %aN", 8),
-    "copy": loop(DOUBLES, "%newN = load volatile T, ptr %aN  store volatile T %newN, ptr %bN", 8),
+    **{(kind, n): loop(DOUBLES, step, 8, n) for kind, step in STREAMS.items() for n in (1, 4)},
     "fma f64": loop(DOUBLES, FMA.replace("E", "double"), CHAINS),
     "fma f32": loop(FLOATS, FMA.replace("E", "float"), CHAINS),
     "divide": loop(DOUBLES, "%newN = fdiv T splat (double 3.0), %oldN", CHAINS),
@@ -138,7 +144,12 @@ def stream(kind, size, passes=1):
     """Reading, updating or copying `size` bytes, on all threads."""
     count = int(size) // TARGET.threads // 8
     arrays = [[aligned(np.ones(count)) for _ in "ab"] for _ in range(TARGET.threads)]
-    return f"{kind} bandwidth", lambda: passes * seconds_for(kind, arrays, count // WIDTH)
+    return (
+        f"{kind} bandwidth",
+        lambda: (
+            passes * min(seconds_for((kind, streams), arrays, count // WIDTH) for streams in (1, 4))
+        ),
+    )
 
 
 def arithmetic(kind, count, threads=TARGET.threads):
