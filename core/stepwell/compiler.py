@@ -142,7 +142,8 @@ class Compiler:
             return module
         options = self._options(phase)
         try:
-            context = Context(self.registry, self.backend.target, options, self._rules(phase))
+            backend, rules = self.backend, self._rules(phase)
+            context = Context(self.registry, backend.target, options, rules, backend.accepts)
             after = phase.apply(module, context)
             if after is not module and (self.verifies or debugging.current().verify):
                 verify_after(phase, after)

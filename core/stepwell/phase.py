@@ -30,6 +30,8 @@ class Context:
     target: Target
     options: Mapping[str, Any]
     rules: Sequence[Rule]
+    accepts: Callable[[Axiom], bool] = lambda axiom: True
+    """Whether the backend takes an op, for a phase that would bring in a kind that it may not."""
 
 
 def apply_rules(function: Function, context: Context) -> Function:

@@ -2,7 +2,9 @@
 
 from stepwell import Context, Function, Phase, Rewriter
 from stepwell_affine.loops import for_
+from stepwell_arith.vectors import splat
 from stepwell_buffer.axioms import map_
+from stepwell_mem.axioms import slot
 from stepwell_schedule.idle_trips import skip_idle_trips
 from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
@@ -23,7 +25,8 @@ from stepwell_schedule.swap_buffers import Swapper
 _LARGEST_SWAPPED = 4 << 20  # bytes: two such grids fit the last cache
 
 
-def _through_loops(function: Function, threads: int) -> Function:
+def _through_loops(function: Function, context: Context) -> Function:
+    threads = context.target.threads
     sinker = LoopSinker(threads)
     sunk = sinker.function(function)
     function = sunk if sinker.has_sunk else function
@@ -32,7 +35,9 @@ def _through_loops(function: Function, threads: int) -> Function:
     function = LoopMerger().apply(function)
     if threads > 1:
         function = Privatizer(threads).function(function)
-    function = OutsideKernels([precompute_costly_values, take_newest_steps_last]).function(function)
+    if context.accepts(slot) and context.accepts(splat):  # else scalar code must stay so
+        rules = [precompute_costly_values, take_newest_steps_last]
+        function = OutsideKernels(rules).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
 
 
@@ -41,7 +46,7 @@ def _run(function: Function, context: Context) -> Function:
     function = KernelMerger().apply(Swapper(_LARGEST_SWAPPED).apply(function))
     if function.attrs.get("distinct"):
         if for_ in function.body.axioms:
-            function = _through_loops(function, threads)
+            function = _through_loops(function, context)
         if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
             function = Rewriter([join_nested_kernels]).function(function)
         function = pack_reads(Relayout().apply(function))
