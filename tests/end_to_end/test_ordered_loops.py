@@ -51,6 +51,15 @@ def test_a_product_that_reads_the_last_result_ends_in_single_steps(solve):
     assert ir(compiled, np.eye(45), np.ones(45)).count("affine.for") == 2
 
 
+def first_of_ties(x):
+    for i in range(len(x) - 2, -1, -1):
+        x[i] = np.argmax(x[i + 1 :]) % 2
+
+
+def test_a_search_that_begins_at_the_last_result_keeps_its_order():
+    assert_matches(first_of_ties, np.zeros(70))
+
+
 def grouped(keys, values, totals):
     counts = np.bincount(keys, minlength=9)
     np.add.at(totals, keys, values)

@@ -1,4 +1,4 @@
-"""Keep the elements that the last few trips wrote out of a reduction's vectors.
+"""Keep the elements that the last few trips wrote out of a sum's vectors.
 
 In a triangular solve or a recursive filter, each dot product reads the result of the one before.
 A vector load would wait for that store to reach the cache, and the merging of lanes for the load.
@@ -16,6 +16,7 @@ from stepwell_affine.axioms import INDEX
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, for_range, reduce, reduce_over
 from stepwell_affine.ranges import form
+from stepwell_arith import axioms as arith
 from stepwell_buffer.axioms import write
 from stepwell_buffer.kernels import is_long
 from stepwell_schedule.accesses import Access
@@ -26,9 +27,11 @@ _LANES = 8
 
 
 def _newest_end(loop: Op, op: Op) -> int | None:
-    """0 or -1, if the reduction's first or last step reads what the trip before wrote."""
+    """0 or -1, if the op is a sum whose first or last step reads what the trip before wrote."""
     if op.axiom is not reduce or op.attrs != {"rank": 1} or not is_long(op):
         return None
+    if any(each.axiom is not arith.add for each in op.regions[1].ops):
+        return None  # any other step may count on its order, as to keep the first of a tie
     (region,), k, kernel = loop.regions, step_of(op).params[0], Kernel(op)
     if not kernel.is_leaf or k in kernel.unmaskable or any(x.regions for x in step_of(op).ops):
         return None
