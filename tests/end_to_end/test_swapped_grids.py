@@ -44,3 +44,16 @@ def test_any_number_of_steps(function, backend):
     loops = compiled.compiler.lower(compiled.frontend.translate(u, 5), "schedule.share").walk()
     carries_grids = any(op.regions and len(op.results) >= 3 for op in loops)
     assert carries_grids == (function is not failing)
+
+
+def test_a_copy_that_a_branch_hands_on_is_not_the_grid():
+    def overwrites_the_copy(u, steps):
+        total = 0.0
+        for t in range(steps):
+            old = u.copy()
+            u[1:-1, 1:-1] = old[2:, 1:-1] - old[:-2, 1:-1]
+            doubled = (old if t % 2 else u + 1) * 2
+            total += (doubled @ doubled)[1, 1]
+        return total
+
+    assert_matches(overwrites_the_copy, np.arange(400.0).reshape(20, 20) % 7, 6)

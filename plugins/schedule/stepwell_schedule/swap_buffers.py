@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwell import Body, Effect, Function, Op, Replacement, Rewriter, Rule, Value, active
-from stepwell.structure import CARRIES, boolean, branch
+from stepwell.structure import CARRIES, boolean, branch, is_control
 from stepwell_affine.algebra import choose
 from stepwell_affine.ranges import form
 from stepwell_arith.types import size_of
@@ -22,7 +22,7 @@ from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.neighbours import may_copy
-from stepwell_schedule.sparing import OutsideKernels
+from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
 
 _FEWEST_TRIPS = 4
@@ -72,6 +72,15 @@ def _writes(op: Op, buffer: Value) -> bool:
     return any(x.axiom is write and x.operands[0] is buffer for x in op.walk())
 
 
+def _only_reads(op: Op, buffer: Value) -> bool:
+    """A buffer that a region yields may be written under its new name."""
+    return all(
+        (each.axiom is read or buffer not in each.operands)
+        and not any(buffer in region.yields for region in each.regions)
+        for each in op.walk()
+    )
+
+
 def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
     made = {op.result for op in ops if op.axiom is alloc and op.attrs.keys() == {"type"}}
     for at, op in enumerate(ops):
@@ -90,8 +99,7 @@ def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
         elif target in made and target.type is source.type and not any(corner):
             writer = next((each for each in ops[at + 1 :] if _writes(each, source)), None)
             users = [each for each in ops if target in each.uses]
-            uses = (x for each in users[1:] for x in each.walk() if target in x.operands)
-            is_kept = users[0] is op and all(each.axiom is read for each in uses)
+            is_kept = users[0] is op and all(_only_reads(each, target) for each in users[1:])
             if writer and is_kept and (window := _window(writer)):
                 yield _Turn(source, target, writer, window[1], op, is_staged=False)
 
@@ -110,13 +118,17 @@ def _copy_frame(turn: _Turn, target: Value, source: Value) -> None:
         for_each([*sizes[:axis], shape[axis] - size, *shape[axis + 1 :]], point)
 
 
-class Swapper(OutsideKernels):
+class Swapper(SparingRewriter):
     """`largest` is the most bytes of a grid for which a second one is worth its room in cache."""
 
     def __init__(self, largest: float) -> None:
         super().__init__(())
         self.largest = largest
         self.plans: dict[Op, list[_Turn]] = {}
+
+    def spares(self, op: Op) -> bool:
+        """Another task or point may own the rest of a grid."""
+        return not is_control(op)
 
     def apply(self, function: Function) -> Function:
         for op in function.body.walk() if function.attrs.get("distinct") else ():
