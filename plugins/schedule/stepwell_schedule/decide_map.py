@@ -133,8 +133,9 @@ def _rows_overlap(kernel: Kernel, rows: int, columns: int) -> bool:
     reads = [a for a in kernel.accesses if not a.writes and kernel.stride(a, lane) == 1]
     places = {(a.buffer, kernel.address(a)) for a in reads if row in kernel.address(a).atoms}
     below = {(buffer, at.substitute({row: form(row) + 1})) for buffer, at in places}
-    is_free = "unroll" not in kernel.op.attrs and kernel.may_slide(row, _ROWS_OF_A_STENCIL)
-    return is_free and len(places & below) >= max(len(places) / 3, 2)
+    is_free = "unroll" not in kernel.op.attrs and row not in kernel.rigid
+    is_shared = len(places & below) >= max(len(places) / 3, 2)
+    return is_free and is_shared and kernel.may_slide(row, _ROWS_OF_A_STENCIL)
 
 
 def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:

@@ -119,7 +119,8 @@ class Tiler(Strips):
 
     def _copy_of(self, op: Op, copy: int) -> Sequence[Value]:
         if op.axiom is write and copy < len(self.are_new) and self.copies(op.operands) > 1:
-            return branch(self.are_new[copy], lambda: self.one(op, copy))
+            with self.inside({}):  # what the write widens is out of sight after the branch
+                return branch(self.are_new[copy], lambda: self.one(op, copy))
         return self.one(op, copy)
 
     def _flatten(self, values: Sequence[Value], copies: int, width: int | None) -> list[Value]:

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from stepwell import Compiler, IRError, Settings, Target, testing
+from stepwell import Compiler, IRError, Settings, Target, axiom, testing
 from stepwell.structure import branch
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import from_int, to_int
@@ -179,6 +179,35 @@ def test_points_that_are_computed_twice_are_updated_once(extents, element, is_st
     types = [BufferType(element, shape if is_static else (None, None)) for shape in shapes]
     args = [small_integers(shape, element, seed) for seed, shape in enumerate(shapes)]
     assert_schedule_keeps_meaning(testing.module_of(types, build), args, target, grain=1)
+
+
+def test_rows_that_are_computed_twice_may_scatter_their_lanes():
+    def build(x, out):
+        def point(i, j):
+            out[i, (j + 3) % 19] = x[i, j]
+
+        for_each([7, 19], point, unroll=(3, 1), vector=1, lanes=4)
+
+    module = testing.module_of([BufferType(F64, (7, 19))] * 2, build)
+    args = [small_integers((7, 19), F64, seed) for seed in range(2)]
+    assert_schedule_keeps_meaning(module, args, TARGETS[0], grain=1)
+
+
+def test_a_stencil_whose_rows_need_an_op_that_has_no_lanes():
+    twice = axiom("test.twice", total=True)(lambda x: x)
+    twice.semantics(lambda x: x * 2)
+
+    def build(x, out):
+        def point(i, j):
+            out[i, j] = x[i, j] + x[i + 1, j] + x[i + 2, j] * twice(x[i, 0])
+
+        for_each([7, 40], point)
+
+    shapes = [(9, 40), (7, 40)]
+    module = testing.module_of([BufferType(F64, shape) for shape in shapes], build)
+    x, out = (small_integers(shape, F64, seed) for seed, shape in enumerate(shapes))
+    next(compilers(TARGETS[0], grain=1)).compile(module)(x, out)
+    np.testing.assert_array_equal(out, x[:-2] + x[1:-1] + x[2:] * x[:-2, :1] * 2)
 
 
 @given(rows=st.integers(1, 70), columns=st.integers(1, 70), target=st.sampled_from(TARGETS))
