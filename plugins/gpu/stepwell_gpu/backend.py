@@ -101,7 +101,7 @@ class _DeviceBackend(Backend):
                 return result
             finally:
                 _TWINS.reset(token)
-                twins.wait()  # last, so that the results were wrapped while the kernels ran
+                twins.wait()  # last, so that results may be wrapped while the kernels run
 
         return with_device_arrays
 

@@ -160,3 +160,11 @@ def maker_like(array: Any) -> Callable[[DeviceArray], Any]:
         found = (getattr(home, "from_dlpack", None) for home in homes)
         _makers[kind] = next(filter(None, found), lambda result: result)
     return _makers[kind]
+
+
+def only_wraps(make: Callable[[DeviceArray], Any]) -> bool:
+    """Whether a `from_dlpack` is known not to read the elements, which then need not be ready.
+
+    JAX's copies views and narrows 64-bit elements, on a stream of its own.
+    """
+    return str(getattr(make, "__module__", "")).partition(".")[0] in ("cupy", "torch")

@@ -102,8 +102,11 @@ def call_on_stand_ins(
             copies.append((outer, inner, _contents(inner)))
 
     def on_device(leaf: Any) -> Any:
-        is_array = isinstance(leaf, np.ndarray)
-        return make(DeviceArray(twins.on_device(leaf), twins.device.ordinal)) if is_array else leaf
+        if not isinstance(leaf, np.ndarray):
+            return leaf
+        if not dlpack.only_wraps(make):
+            twins.wait()
+        return make(DeviceArray(twins.on_device(leaf), twins.device.ordinal))
 
     result = call(*args, **kwargs)
     for outer, inner, before in copies:

@@ -141,11 +141,9 @@ class Twins:
         start = _start_of(array)
         if array.size and (twin := self._twin_of(start)):
             address, flags = start - twin.start + twin.address, array.flags
-            if flags.forc and address % _BLOCK_ALIGNMENT == 0 and min((*array.strides, 0)) == 0:
-                return Layout.like(array, address, twin.owner)
-            self.wait()  # JAX copies any other view at once
+            is_block = flags.forc and address % _BLOCK_ALIGNMENT == 0
             # PyTorch takes no negative strides, and JAX, which never writes, only whole blocks.
-            if flags.writeable and min((*array.strides, 0)) == 0:
+            if (is_block or flags.writeable) and min((*array.strides, 0)) == 0:
                 return Layout.like(array, address, twin.owner)
             self._fill(twin)
         return uploaded(self.device, array)

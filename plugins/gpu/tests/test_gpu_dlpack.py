@@ -4,6 +4,7 @@ import ctypes
 import gc
 import weakref
 from collections import namedtuple
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -63,6 +64,21 @@ def test_nothing_crosses_and_the_result_is_freed_with_its_array():
         del found
     assert given.streams == [device().stream]
     assert ".entry" in compiled.code(given) and "gpu." in repr(compiled.explain(given))
+
+
+def test_a_library_that_may_convert_a_result_gets_it_complete():
+    """JAX narrows 64-bit elements as it takes them, on a stream of its own."""
+    library = mock.Mock()
+
+    class Converting(Foreign):
+        def __array_namespace__(self):
+            return library
+
+    given = Converting(on_device(np.arange(300)).layout)
+    with mock.patch.object(device(), "synchronize", wraps=device().synchronize) as synchronize:
+        library.from_dlpack.side_effect = lambda x: synchronize.assert_called_with(device().stream)
+        jit(lambda x: x * 2)(given)
+    library.from_dlpack.assert_called_once()
 
 
 def in_place(a, b):

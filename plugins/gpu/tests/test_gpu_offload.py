@@ -89,6 +89,16 @@ def pivoting(u, steps):
     return u[:, 0] - u[0, 1]
 
 
+def remembering(u, steps):
+    old, new = u.sum(axis=0), u[0] * 3
+    old[1:] += u[1, 1:]
+    before = old[7]
+    for _ in range(steps):
+        new[1:] = old[:-1] + 1
+        old, new = new, old
+    return old * before, old
+
+
 def centred(u, steps):
     return u - (u[0, 0] + u[-1, -1]) * steps
 
@@ -100,15 +110,8 @@ def test_an_element_that_only_kernels_need_is_not_fetched():
 
 
 PROGRAMS = [
-    *[
-        pivoting,
-        swapping,
-        with_corners,
-        until_small,
-        sorting,
-        serial_then_parallel,
-        independent_rows,
-    ],
+    *[swapping, with_corners, until_small, sorting, serial_then_parallel, independent_rows],
+    *[pivoting, remembering],
     *[fails_after_writing, fails_in_the_middle_of_a_loop, fails_in_a_library],
 ]
 
