@@ -99,10 +99,12 @@ def decide(kernel: Kernel, site: Site) -> None:
     assert roles
     height, width = (costs.guess(kernel.extents[kernel.axes[axis]]) for axis in roles[:2])
     native = max(target.vector_bytes // kernel.widest, 2)
-    lanes = min(native * (target.vector_registers // 8), 1 << (width - 1).bit_length(), 64)
+    results = len(Separated(kernel).op.results)
+    wanted = native * max(target.vector_registers // 8 // results, 1)
+    lanes = min(1 << wanted.bit_length() - 1, 1 << (width - 1).bit_length(), 64)
     vectors = math.ceil(lanes / native)
-    accumulators = vectors * len(Separated(kernel).op.results)
-    rows = min(max((target.vector_registers - vectors - 2) // accumulators, 1), _MOST_ROWS, height)
+    free = target.vector_registers - vectors * len(roles.panels) - 2
+    rows = min(max(free // (vectors * results), 1), _MOST_ROWS, height)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
     threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)

@@ -17,7 +17,7 @@ from stepwell_affine.loops import for_range, reduce_over
 from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs
-from stepwell_schedule.accesses import accesses_in
+from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.expansion import Expansion, Site
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.reduction import Separated, why_not_separable
@@ -32,10 +32,14 @@ _ROWS_AT_ONCE = 8  # as many streams as a prefetcher follows with ease
 _ELEMENTS_AT_ONCE = 2048
 
 
+def _is_dense(kernel: Kernel, access: Access, axis: Value) -> bool:
+    return kernel.stride(access, axis) == 1 or kernel.half(access, axis) is not None
+
+
 def _runs_down_columns(kernel: Kernel, parts: Separated) -> bool:
     return any(
         kernel.stride(access, parts.loops[-1]) not in (-1, 0, 1)
-        and any(kernel.stride(access, axis) == 1 for axis in kernel.axes)
+        and any(_is_dense(kernel, access, axis) for axis in kernel.axes)
         for access in accesses_in([parts.op])
     )
 
