@@ -27,12 +27,14 @@ STATEMENTS = (
     "c[1:-1] += 0.25 * (a[2:] - b[:-2])",
     "a = a - a.mean()",
 )
-FIRST_RESULT = """import numpy as np
+FIRST_RESULT = """import time
+import numpy as np
 {imports}
 def softmax(x):
     e = xp.exp(x - x.max(axis=1, keepdims=True))
     return e / e.sum(axis=1, keepdims=True)
 np.asarray(jit(softmax)(np.ones((300, 200), np.float32)))
+print(time.time())
 """
 IMPORTS = {
     "stepwell": "from stepwell import jit; xp = np",
@@ -60,9 +62,8 @@ def start(folder):
         (file := folder / f"first_{who}.py").write_text(FIRST_RESULT.format(imports=imports))
         times = []
         for run in range(7):
-            env, begun = os.environ | {"STEPWELL_CACHE_DIR": f"{folder}/{run}"}, time.perf_counter()
-            subprocess.run([sys.executable, file], check=True, env=env)
-            times.append(time.perf_counter() - begun)
+            env, begun = os.environ | {"STEPWELL_CACHE_DIR": f"{folder}/{run}"}, time.time()
+            times.append(float(subprocess.check_output([sys.executable, file], env=env)) - begun)
         print(f"{who}: {statistics.median(times):.3f} s")
 
 

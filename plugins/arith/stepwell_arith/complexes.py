@@ -95,7 +95,7 @@ def _accumulate_part(total: Value, term: Value) -> Value:
         return arith.accumulate(total, term)
     x, y = second.operands
     total = arith.mul_add(*first.operands, total)
-    return arith.mul_add(x if made.axiom is arith.add else -x, y, total)
+    return arith.mul_add(x, y if made.axiom is arith.add else -y, total)
 
 
 @arith.select.normalizer

@@ -103,7 +103,8 @@ def decide(kernel: Kernel, site: Site) -> None:
     wanted = native * max(target.vector_registers // 8 // results, 1)
     lanes = min(1 << wanted.bit_length() - 1, 1 << (width - 1).bit_length(), 64)
     vectors = math.ceil(lanes / native)
-    free = target.vector_registers - vectors * len(roles.panels) - 2
+    broadcast = 4 * len(roles.lines) - 2  # LLVM keeps more of them alive if a row has several
+    free = target.vector_registers - vectors * len(roles.panels) - broadcast
     rows = min(max(free // (vectors * results), 1), _MOST_ROWS, height)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
     threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
