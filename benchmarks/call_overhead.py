@@ -1,5 +1,6 @@
 """Time calls on tiny arrays, in each common form, beside Numba where it is installed and can."""
 
+import argparse
 import importlib.util
 import timeit
 
@@ -82,6 +83,7 @@ def nanoseconds(function, call, title):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     compilers = {"Stepwell": stepwell.jit}
     if importlib.util.find_spec("numba"):
         compilers["Numba"] = importlib.import_module("numba").njit

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Draw the result of `race.py --json FILE` as SVG: `chart.py FILE > docs/performance.svg`."""
 
+import argparse
 import html
 import json
 import math
-import sys
 from pathlib import Path
 
 from race import lead
@@ -47,4 +47,6 @@ def chart(table):
 
 
 if __name__ == "__main__":
-    print("\n".join(chart(json.loads(Path(sys.argv[1]).read_text()))))
+    cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("file", type=Path, metavar="FILE")
+    print("\n".join(chart(json.loads(cli.parse_args().file.read_text()))))

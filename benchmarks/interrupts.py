@@ -1,5 +1,6 @@
 """Time how long compiled code runs on after a signal, for each kind of long call."""
 
+import argparse
 import os
 import signal
 import time
@@ -66,6 +67,7 @@ def delay(jitted, args, seconds):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     print(f"STEPWELL_NUM_THREADS={os.environ.get('STEPWELL_NUM_THREADS', '')}")
     print("| Call | Longest delay (s) |\n|---|--:|")

@@ -1,11 +1,10 @@
 #!/usr/bin/env python3
 """Measure what surrounds the kernels: compiling, starting, run-time extents and memory.
 
-    overheads.py [length] [start] [extents] [memory]
-
 `start` needs JAX, and `memory` needs Linux.
 """
 
+import argparse
 import copy
 import os
 import runpy
@@ -115,16 +114,20 @@ def memory(folder):
         print(f"{name:20} stepwell {ours:6.1f} MiB, numpy {theirs:6.1f} MiB", flush=True)
 
 
-def main(names):
-    if names[:1] == ["--peak"]:
-        return peak_of(*names[1:])
+def main():
     parts = {part.__name__: part for part in (length, start, extents, memory)}
+    cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("names", nargs="*", choices=parts, help="all, if none is named")
+    cli.add_argument("--peak", nargs=2, help=argparse.SUPPRESS)
+    options = cli.parse_args()
+    if options.peak:
+        return peak_of(*options.peak)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["STEPWELL_CACHE_DIR"] = folder
-        for name in names or parts:
+        for name in options.names or parts:
             print(f"{name}: {parts[name].__doc__}")
             parts[name](Path(folder))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

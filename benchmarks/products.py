@@ -4,6 +4,7 @@
 Unset OPENBLAS_CORETYPE first if it is set, or NumPy may use slower kernels.
 """
 
+import argparse
 import itertools
 import statistics
 import time
@@ -57,4 +58,5 @@ def report(compiled):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     report(list(cases()))
