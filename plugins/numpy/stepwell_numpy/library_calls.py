@@ -73,10 +73,10 @@ def call_for_effect(name: str, function: Callable[..., Any], *args: Any) -> None
 
 
 def refuse_if_dtype_varies(function: Any) -> None:
-    if any(function is each for each in (np.linalg.eig, np.linalg.eigvals, np.roots)):
+    if function is np.roots:
         refuse(
             f"whether {_name_of(function)} gives real or complex numbers depends on the values",
-            "use np.linalg.eigh or eigvalsh on a symmetric matrix, or compute it outside",
+            "use np.linalg.eigvals on the companion matrix, or compute it outside",
         )
 
 

@@ -97,6 +97,7 @@ EXACT = """
     la.svd(m), la.svdvals(m), la.qr(m), la.pinv(m), la.lstsq(m, v), la.cond(m), la.matrix_rank(m)
     la.matrix_power(m, 2), la.multi_dot([m, m, v]), la.matrix_norm(m), la.vector_norm(v), la.cross(v, v)
     la.matmul(m, m), la.outer(v, v), la.tensordot(m, m), np.matvec(m, v), np.vecmat(v, m)
+    la.eig(m), la.eigvals(m)
     fft.fft(x), fft.ifft(x), fft.rfft(x), fft.irfft(x), fft.hfft(x), fft.ihfft(x), fft.fft2(m)
     fft.ifft2(m), fft.rfft2(m), fft.irfft2(m), fft.fftn(t), fft.ifftn(t), fft.rfftn(t), fft.irfftn(t)
     fft.fftshift(x), fft.ifftshift(m), fft.fftfreq(n, s), fft.rfftfreq(n, s)

@@ -139,6 +139,12 @@ def test_one_variable_at_run_time():
     check(lambda a: np.cov(a), *[(numbers(n, 4),) for n in (2, 3, 1, 4, 1)])
 
 
+def test_eigenvalues_are_complex_whatever_the_matrix():
+    turn = np.array([[0.0, -1], [1, 0]])
+    matrices = np.eye(2), turn, numbers(3, 3), np.stack([turn, np.eye(2)]).astype("f4")
+    check(lambda a: (np.linalg.eig(a), np.linalg.eigvals(a) * 2), *[(a,) for a in matrices])
+
+
 def test_bins_come_back_as_they_are():
     check(lambda v, edges: np.histogram(v, bins=edges, weights=v), (numbers(9), np.arange(5.0)))
 
@@ -193,7 +199,7 @@ def test_errors_are_numpys_and_come_in_order(call):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda a: np.linalg.eigvals(a), "depends on the values"),
+        (lambda a: np.roots(a[0]), "depends on the values"),
         (lambda a: np.median(a, overwrite_input=True), "these arguments"),
         (lambda a: np.fft.fft(a, out=a), "these arguments"),
         (lambda a: np.random.default_rng(0).random(out=a), "`out` is not"),

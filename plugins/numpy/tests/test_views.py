@@ -187,10 +187,7 @@ def test_shapes(mode):
 @pytest.mark.parametrize(
     "case",
     [
-        *["x.astype('g')"],
-        *[
-            "np.linalg.eigvals(x)",
-        ],
+        *["x.astype('g')", "np.roots(x)"],
         *["np.add(x, x, where=x > 0)"],
         *["np.array(['a'])", "x.astype(str)", "x.astype('>f8')"],
         *["np.full(3, None)", "np.array([10**30])"],
