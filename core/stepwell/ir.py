@@ -149,6 +149,11 @@ class Op:
             uses += tuple(region.captures)
         return uses
 
+    @property
+    def mentions(self) -> tuple[Value, ...]:
+        """The operands, then what the regions yield."""
+        return sum((region.yields for region in self.regions), self.operands)
+
     def walk(self) -> Iterator[Op]:
         """This op, then every op inside it."""
         return iter(_with_inner_ops([self], []))

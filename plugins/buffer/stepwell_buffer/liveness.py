@@ -1,8 +1,8 @@
 """Where values are last used, and how branches and loops pass them along."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from stepwell import Op, Region, Value
+from stepwell import Axiom, Function, Op, Region, Value
 from stepwell.structure import CARRIES, if_
 
 
@@ -10,6 +10,12 @@ def last_uses(region: Region, owner: Callable[[Value], Value] = lambda v: v) -> 
     """For the `owner` of each value: the position of its last user. Yields come after all ops."""
     last = {owner(value): at for at, op in enumerate(region.ops) for value in op.uses}
     return last | {owner(value): len(region.ops) for value in region.yields}
+
+
+def used_whole(function: Function, by_element: Container[Axiom]) -> dict[Value, None]:
+    """In order, the values that are returned, yielded, or given to an op of another axiom."""
+    others = (op for op in function.body.walk() if op.axiom not in by_element)
+    return dict.fromkeys([*(v for op in others for v in op.mentions), *function.body.yields])
 
 
 def carried(op: Op, values: Sequence[Value]) -> Sequence[Value]:

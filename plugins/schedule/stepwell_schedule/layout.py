@@ -18,6 +18,7 @@ from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import GREATEST, at_most, form, less
 from stepwell_buffer.axioms import BufferType, alloc, free, read, write
+from stepwell_buffer.liveness import used_whole
 from stepwell_buffer.shaped import shape_of
 from stepwell_schedule.accesses import Access
 from stepwell_schedule.expansion import Expansion, Site, is_list
@@ -148,13 +149,10 @@ def needs_pattern(op: Op) -> bool:
 
 def misused_layouts(function: Function) -> list[IRError]:
     """A buffer with a layout of its own has no other use than by its elements."""
-    ops = list(function.body.walk())
-    others = [value for op in ops if op.axiom not in MEMORY_OPS for value in op.operands]
-    others += [value for op in ops for region in op.regions for value in region.yields]
     cause = "buffer.alloc: the expansion 'layout' does not fit: the buffer is also used as a whole"
     return [
         IRError(cause, made.location)
-        for value in dict.fromkeys([*others, *function.body.yields])
+        for value in used_whole(function, MEMORY_OPS)
         if isinstance(value.type, BufferType)
         and (made := value.made_by(alloc))
         and Layout.of(value)

@@ -35,10 +35,9 @@ class _Footprint(NamedTuple):
 def _footprint(op: Op) -> _Footprint:
     reads, writes = footprint = _Footprint(set(), set())
     for inner in op.walk():
-        used = [*inner.operands, *(value for region in inner.regions for value in region.yields)]
         if inner.axiom not in (dim, view):
             touched = reads if inner.axiom is read else writes
-            touched.update(memory_of(v) for v in used if isinstance(v.type, BufferType))
+            touched.update(memory_of(v) for v in inner.mentions if isinstance(v.type, BufferType))
     return footprint
 
 

@@ -65,8 +65,7 @@ def _costly_values(loop: Kernel, ops: Sequence[Op]) -> list[Value]:
         varies = loop.varies(*op.operands)
         if (varies and _is_costly(op.axiom)) or not costly.keys().isdisjoint(op.operands):
             costly |= dict.fromkeys(op.results)
-    rest = [op for op in loop.op.walk() if op not in ops]
-    used = {v for op in rest for v in (*op.operands, *(y for r in op.regions for y in r.yields))}
+    used = {value for op in loop.op.walk() if op not in ops for value in op.mentions}
     return [value for value in costly if value in used]
 
 

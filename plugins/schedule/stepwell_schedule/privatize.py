@@ -25,8 +25,7 @@ _TRIPS_PER_ELEMENT = 4
 
 def _only_adds(loop: Kernel, table: Value) -> bool:
     """Whether each element that it reads serves only to be written back with something added."""
-    uses = Counter(value for op in loop.op.walk() for value in op.operands)
-    uses.update(value for op in loop.op.walk() for region in op.regions for value in region.yields)
+    uses = Counter(value for op in loop.op.walk() for value in op.mentions)
     accesses = [access for access in loop.accesses if access.buffer is table]
     if len(accesses) != 2 or (accesses[0].op.axiom, accesses[1].op.axiom) != (read, write):
         return False

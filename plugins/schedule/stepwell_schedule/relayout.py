@@ -41,8 +41,7 @@ class _Survey:
     def _visit(self, op: Op, around: Sequence[Op], long: Sequence[Value]) -> None:
         """`long` has the loops around the op that could go in lanes, the innermost last."""
         is_access = op.axiom in (read, write)
-        passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
-        for buffer in filter(is_buffer, passed if op.axiom is not dim else ()):
+        for buffer in filter(is_buffer, op.mentions if op.axiom is not dim else ()):
             self.names[memory_of(buffer)].add(buffer if is_access else None)
         if is_access:
             self._vote(Access.of(op), self._count(op, around, long), long)

@@ -13,6 +13,7 @@ from stepwell_arith.complexes import parts
 from stepwell_arith.types import is_complex, part_of
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import BufferType, is_buffer
+from stepwell_buffer.liveness import used_whole
 from stepwell_buffer.shaped import extents_of
 from stepwell_buffer.strides import view_of_parts
 
@@ -29,10 +30,7 @@ class _Splitter(Rewriter):
         super().__init__([*context.rules, split_alloc, split_read, split_write, split_copy, split])
         self.planes: dict[Value, Sequence[Value]] = {}
         self.pairs: dict[Value, Value] = {}
-        self.whole = set(function.body.yields)
-        for op in function.body.walk():
-            self.whole.update(() if op.axiom in _ELEMENT_WISE else op.operands)
-            self.whole.update(value for region in op.regions for value in region.yields)
+        self.whole = used_whole(function, _ELEMENT_WISE)
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         super().bind(old, new)

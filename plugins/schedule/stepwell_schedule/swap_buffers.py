@@ -74,11 +74,7 @@ def _writes(op: Op, buffer: Value) -> bool:
 
 def _only_reads(op: Op, buffer: Value) -> bool:
     """A buffer that a region yields may be written under its new name."""
-    return all(
-        (each.axiom is read or buffer not in each.operands)
-        and not any(buffer in region.yields for region in each.regions)
-        for each in op.walk()
-    )
+    return all(each.axiom is read or buffer not in each.mentions for each in op.walk())
 
 
 def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:

@@ -33,20 +33,20 @@ def is_transparent(loop: Kernel) -> bool:
         is_open = is_control(op) or op.axiom in (map_, reduce)
         if op.effects and not (is_open or op.axiom in (read, write, copy, alloc, check)):
             return False
-        passed = [*op.operands, *(value for region in op.regions for value in region.yields)]
         if op.axiom not in (read, write, dim):
-            whole = [memory_of(value) for value in passed if is_buffer(value)]
+            whole = [memory_of(value) for value in op.mentions if is_buffer(value)]
             if op.axiom is copy and whole[1] not in loop.written:
                 whole.pop()
             if any(map(loop.is_outer, whole)) and (op.effects or op.regions):
                 return False
-    names = {a.buffer for a in loop.accesses if memory_of(a.buffer) in shared_writes(loop)}
-    return len(names) == len(shared_writes(loop)) and all(
+    shared = _shared_writes(loop)
+    names = {a.buffer for a in loop.accesses if memory_of(a.buffer) in shared}
+    return len(names) == len(shared) and all(
         name.type.is_dense and loop.is_outer(name) for name in names
     )
 
 
-def shared_writes(loop: Kernel) -> set[Value]:
+def _shared_writes(loop: Kernel) -> set[Value]:
     """The memory that it writes and that outlasts a trip."""
     return set(filter(loop.is_outer, loop.written))
 
@@ -59,7 +59,7 @@ def why_dependent(loop: Kernel, lent: set[Value]) -> str | None:
         return "it calls out, or passes whole arrays around"
     if loop.op.effects & Effect.FAIL and not lent.isdisjoint(loop.written):
         return "it may raise after it has written to an argument"
-    for memory in shared_writes(loop):
+    for memory in _shared_writes(loop):
         accesses = [access for access in loop.accesses if memory_of(access.buffer) is memory]
         places = {access.place()[1] for access in accesses}
         written = {access.place()[1] for access in accesses if access.writes}

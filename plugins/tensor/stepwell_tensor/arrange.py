@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from stepwell import Function, Op, Replacement, Rewriter, Value, rule
 from stepwell_affine.loops import reduce
 from stepwell_buffer.kernels import dependences, is_long
+from stepwell_buffer.liveness import used_whole
 from stepwell_tensor import builders
 from stepwell_tensor.axioms import dim, generate, get
 
@@ -39,10 +40,8 @@ def _order_of_reader(op: Op, orders: dict[Value, Order]) -> Order | None:
 
 
 def _plan(function: Function) -> dict[Value, Order]:
-    ops, orders = list(function.body.walk()), dict[Value, Order]()
-    whole = {value for op in ops if op.axiom not in (get, dim) for value in op.operands}
-    whole.update(function.body.yields, *(r.yields for op in ops for r in op.regions))
-    for op in ops:
+    whole, orders = used_whole(function, (get, dim)).keys(), dict[Value, Order]()
+    for op in function.body.walk():
         if op.axiom is generate and len(op.operands) > 1 and whole.isdisjoint(op.results):
             is_product = len(op.operands) > 2 and reduce in op.regions[0].axioms
             order = (is_product and _order_of_product(op)) or _order_of_reader(op, orders)

@@ -20,7 +20,7 @@ def clashing_reads(kernel: Op, tensor: Value, written: Sequence[Value]) -> list[
     return [
         op
         for op in kernel.regions[0].walk()
-        if (tensor in op.operands or any(tensor in region.yields for region in op.regions))
+        if tensor in op.mentions
         and not (op.axiom is get and _is_harmless(op.operands[1:], written, grid, inner))
     ]
 
