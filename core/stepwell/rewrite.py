@@ -140,6 +140,10 @@ class Rewriter:
         is_normal = self.only_renames and op.is_normal and not attrs and _are_alike(op, operands)
         return active().emit(op.axiom, operands, merged, bodies, is_normal)
 
+    def nested(self, op: Op, rules: Iterable[Rule] = ()) -> Rewriter:
+        """A plain rewriter with other rules, which knows the new values of what the op uses."""
+        return Rewriter(rules, {value: self[value] for value in op.uses})
+
     def draft(self, op: Op) -> Op:
         """A copy on the new operands that shares nothing with the op, and is not yet placed."""
         with self.afresh():

@@ -67,8 +67,7 @@ class KernelMerger(Neighbours):
 
         def body(*point: Value) -> None:
             for op in group:
-                known = {value: self[value] for value in op.uses}
-                Rewriter([Rule((read, write), defer)], known).inline(op.regions[0], *point)
+                self.nested(op, [Rule((read, write), defer)]).inline(op.regions[0], *point)
             for (buffer, *at), value in pending.items():
                 if buffer not in unread:
                     buffer[at] = value

@@ -50,17 +50,16 @@ def pack_scattered_reads(new: Rewriter, op: Op) -> Replacement:
         return None
     (region,), (*rows, length) = op.regions, new.all(op.operands)
     packed = {each: allocate(each.result.type, [length]) for each in reads}
-    outer = {value: new[value] for value in op.uses}
 
     def pack(j: Value) -> None:
-        first = Rewriter([Rule((write,), lambda *_: ())], outer)
+        first = new.nested(op, [Rule((write,), lambda *_: ())])
         first.inline(region, *[index(0)] * len(rows), j)
         for each, row in packed.items():
             row[j] = first[each.result]
 
     def point(*at: Value) -> None:
         redirect = Rule((read,), lambda _, each: packed[each][at[-1]] if each in packed else None)
-        Rewriter([redirect], outer).inline(region, *at)
+        new.nested(op, [redirect]).inline(region, *at)
 
     branch(index(product(rows)) > 0, lambda: for_each([length], pack))
     for_each([*rows, length], point)

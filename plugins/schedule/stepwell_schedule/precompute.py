@@ -82,12 +82,13 @@ def precompute_costly_values(new: Rewriter, op: Op) -> Replacement:
     values = _costly_values(loop, early)
     if not 0 < len(values) <= _MOST_VALUES or not all(is_scalar(v.type) for v in values):
         return None
-    (start, stop, *initial), outer = new.all(op.operands), {v: new[v] for v in op.uses}
+    start, stop, *initial = new.all(op.operands)
     kept = {value: allocate(value.type, [_BLOCK]) for value in values}
 
     def block(first: Value, *carried: Value) -> Sequence[Value]:
         def fill(at: Value) -> None:
-            inner = Rewriter(values=outer | {region.params[0]: first + at})
+            inner = new.nested(op)
+            inner.bind(region.params[:1], [first + at])
             for each in early:
                 inner.visit(each)
             for value, row in kept.items():
@@ -98,7 +99,7 @@ def precompute_costly_values(new: Rewriter, op: Op) -> Replacement:
                 return kept[each.result][at] if each.result in kept else None
 
             axioms = tuple({value.op.axiom for value in values if value.op})
-            return Rewriter([Rule(axioms, fetch)], outer).inline(region, first + at, *now)
+            return new.nested(op, [Rule(axioms, fetch)]).inline(region, first + at, *now)
 
         count = minimum(_BLOCK, stop - first)
         for_each([count], fill, threads=())

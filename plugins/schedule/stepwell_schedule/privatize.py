@@ -37,7 +37,7 @@ def _only_adds(loop: Kernel, table: Value) -> bool:
 
 class _Redirector(Rewriter):
     def __init__(self, outer: Rewriter, loop: Op, moved: Moves) -> None:
-        super().__init__([move_access], {value: outer[value] for value in loop.uses})
+        super().__init__([move_access], outer.nested(loop).values)
         self.moved = moved
 
 

@@ -60,7 +60,7 @@ def carry_last_write(new: Rewriter, op: Op) -> Replacement:
             r: v for reads, v in zip(found.values(), carried[count:], strict=True) for r in reads
         }
         rules = [Rule((read,), lambda _, each: held.get(each)), _late_last(carried)]
-        inner = Rewriter(rules, {value: new[value] for value in op.uses})
+        inner = new.nested(op, rules)
         yields = inner.inline(region, i, *carried[:count])
         return [*yields, *(inner[written.op.operands[1]] for written in found)]
 

@@ -132,9 +132,9 @@ def _in_two_versions(new: Scheduler, op: Op, hinted: Sequence[Op]) -> Sequence[V
 
     def version(values: Sequence[Value]) -> Sequence[Value]:
         def build() -> Sequence[Value]:
-            known = {value: new[value] for value in op.uses}
-            known |= {hint.result: value for hint, value in zip(hinted, values, strict=True)}
-            return Rewriter(values=known).clone(op)
+            inner = new.nested(op)
+            inner.bind([hint.result for hint in hinted], values)
+            return inner.clone(op)
 
         return new.again(build)
 

@@ -15,7 +15,7 @@ class SparingRewriter(Rewriter):
     def visit(self, op: Op) -> None:
         if op.regions and self.spares(op):
             active().location = op.location
-            self.bind(op.results, Rewriter(values={v: self[v] for v in op.uses}).clone(op))
+            self.bind(op.results, self.nested(op).clone(op))
         else:
             super().visit(op)
 

@@ -73,4 +73,4 @@ def take_newest_steps_last(new: Rewriter, op: Op) -> Replacement:
     def split(inner: Rewriter, each: Op) -> Replacement:
         return _newest_last(inner, each, ends[each]) if each in ends else None
 
-    return Rewriter([Rule((reduce,), split)], {value: new[value] for value in op.uses}).clone(op)
+    return new.nested(op, [Rule((reduce,), split)]).clone(op)

@@ -175,7 +175,7 @@ class Swapper(SparingRewriter):
             count = len(region.params)
             is_odd, *buffers = args[count:]
             now, following = buffers[: len(turns)], buffers[len(turns) :]
-            new = Rewriter(values={value: self[value] for value in op.uses})
+            new = self.nested(op)
             new.bind([*region.params, *(turn.grid for turn in turns)], [*args[:count], *now])
             for each in region.ops:
                 for turn, old, fresh in zip(turns, now, following, strict=True):

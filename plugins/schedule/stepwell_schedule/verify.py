@@ -42,8 +42,7 @@ class _Checker(Rewriter):
         is_decided = any(each.axiom in _DECIDED and each.decisions for each in op.walk())
         try:
             if op.regions and is_decided:
-                draft = Rewriter(values={value: self[value] for value in op.uses}).draft(op)
-                self.patterns.choose(Kernel(draft), self.site)
+                self.patterns.choose(Kernel(self.nested(op).draft(op)), self.site)
                 if op.axiom is map_:
                     verify_independence(op, self.checked)
             elif is_decided or needs_pattern(op):

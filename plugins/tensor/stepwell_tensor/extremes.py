@@ -111,7 +111,7 @@ def bound_the_floats(new: Rewriter, op: Op) -> Replacement:
     step, extents, first = op.regions[0], new.all(reduce_extents(op)), new.all(op.operands[-2:])
 
     def widen(*args: Value) -> Sequence[Value]:
-        inner, (*point, low, high) = Rewriter(values={v: new[v] for v in op.uses}), args
+        inner, (*point, low, high) = new.nested(op), args
         inner.inline(step, *point, *first)
         wider = merge_ranges(low, high, inner[found.source], inner[found.source])
         if found.mask is None:
