@@ -9,7 +9,7 @@ from typing import Any
 from stepwell.axiom import Interface, Replacement, axiom
 from stepwell.builder import Body, Yields, as_values
 from stepwell.errors import require
-from stepwell.ir import Effect, Function, Op, Region, Value, types_of, without_tokens
+from stepwell.ir import Effect, Function, Op, Region, Value, tokens_of, types_of, without_tokens
 from stepwell.rewrite import inline
 from stepwell.types import BOOL, Type
 
@@ -115,8 +115,7 @@ def _(condition: Any, *details: Any, error: str, message: str = "") -> tuple[()]
 
 @check.normalizer
 def drop_check_that_holds(op: Op) -> Replacement:
-    tokens = op.operands[len(without_tokens(op.operands)) :]
-    return tokens if op.operands[0].constant else None
+    return tokens_of(op.operands) if op.operands[0].constant else None
 
 
 @axiom("if")

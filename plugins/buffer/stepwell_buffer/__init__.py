@@ -1,1 +1,1 @@
-"""Dense buffers in memory, the kernels that fill them, and their way down to pointers."""
+"""Buffers in memory, the kernels that fill them, and their way down to pointers."""

@@ -38,6 +38,7 @@ from stepwell_buffer.shaped import (
     require_coordinates,
     require_shaped,
     shape_of,
+    trailing_extents,
     verify_extents,
 )
 from stepwell_mem import axioms as mem
@@ -265,11 +266,7 @@ def _(op: Op, function: Function) -> None:
         require(len(sizes) == 1, "the sizes differ")
 
 
-def _last_operands(op: Op) -> Sequence[Value]:
-    return op.operands[len(op.operands) - len(op.result.type.shape) :]
-
-
-EXTENTS.implement(alloc, lit, view)(_last_operands)
+EXTENTS.implement(alloc, lit, view)(trailing_extents)
 VERIFIES.implement(alloc, lit)(verify_extents)
 ALLOCATES.implement(alloc, init, lit, call)(lambda op: not op.attrs.get("stack"))
 

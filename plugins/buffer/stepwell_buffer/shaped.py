@@ -105,10 +105,14 @@ def require_coordinates(shaped: ShapedType, coordinates: Sequence[Type]) -> Any:
     return shaped.element
 
 
-def verify_extents(op: Op, function: Function) -> None:
+def trailing_extents(op: Op) -> Sequence[Value]:
     """For ops whose last operands are the extents of their results."""
-    shape = op.result.type.shape
-    given = op.operands[len(op.operands) - len(shape) :]
+    return op.operands[len(op.operands) - len(op.result.type.shape) :]
+
+
+def verify_extents(op: Op, function: Function) -> None:
+    """For ops that have `trailing_extents`."""
+    shape, given = op.result.type.shape, trailing_extents(op)
     for axis, (declared, extent) in enumerate(zip(shape, given, strict=True)):
         require(declared in (None, extent.constant), f"axis {axis} needs the constant {declared}")
 

@@ -15,7 +15,7 @@ from stepwell_arith.axioms import LANEWISE
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import read, write
 from stepwell_schedule.accesses import Access, accesses_in
-from stepwell_schedule.kernel import Kernel, loops_of, steering_of, step_of
+from stepwell_schedule.kernel import Kernel, loops_of, span_of, steering_of, step_of
 
 WIDEST_SHUFFLED_STRIDE = 4
 """Up to this stride, all the elements between are read too, and the wanted ones picked out."""
@@ -33,6 +33,10 @@ def guess(extent: Value | Form) -> int:
     """The extent, or a bound on it, or a typical one."""
     least, greatest = interval(extent)
     return max(greatest if greatest - least <= 4096 else UNKNOWN_EXTENT, least, 1)
+
+
+def points(kernel: Kernel) -> int:
+    return math.prod(guess(kernel.extents[axis]) for axis in kernel.axes)
 
 
 def sizes(buffer: Value) -> list[int]:
@@ -65,8 +69,7 @@ def weight(ops: Sequence[Op]) -> float:
 
 def trips(op: Op) -> int:
     """How often an op is likely to run its first region."""
-    if op.axiom is for_ and op.operands[0].type is INDEX:
-        span = form(op.operands[1]) - form(op.operands[0])
+    if (span := span_of(op)) is not None:
         return -(-guess(span) // int(op.attrs.get("step", 1)))
     if op.axiom in CARRIES:
         return _OPEN_TRIPS
@@ -158,9 +161,8 @@ def work(kernel: Kernel, ops: Sequence[Op] | None = None) -> Form:
             inner = work(kernel, op.regions[0].ops)
             for extent in loops_of(op).values():
                 inner *= _known_bound(kernel, form(extent))
-            if op.axiom is for_ and op.operands[0].type is INDEX:
-                span = _known_bound(kernel, form(op.operands[1]) - form(op.operands[0]))
-                step = op.attrs.get("step", 1)
+            if (span := span_of(op)) is not None:
+                span, step = _known_bound(kernel, span), op.attrs.get("step", 1)
                 inner = Form(
                     {m: n for m, c in (inner * span).terms.items() if (n := -(-c // step))}
                 )

@@ -77,7 +77,7 @@ def decide(kernel: Kernel, site: Site) -> None:
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
         elif vector == order[-1] and order[1:] and _rows_overlap(kernel, *order[-2:]):
             unroll[order[-2]] = _ROWS_OF_A_STENCIL
-            lanes = max(lanes // _ROWS_OF_A_STENCIL, site.target.vector_bytes // kernel.widest, 2)
+            lanes = max(lanes // _ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
         threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
         fill_in(op, order=tuple(order), vector=vector)
@@ -153,7 +153,6 @@ def _axioms_in_loops(ops: Sequence[Op]) -> set[Axiom]:
 
 def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
     """Several of the machine's vectors, whose instructions then interleave."""
-    native = max(site.target.vector_bytes // kernel.widest, 2)
     reductions = _accumulating(ops)
     accumulators = sum(len(op.results) for op in reductions) * copies
     is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
@@ -168,4 +167,4 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
         v.type is BOOL for outer in ops for op in outer.walk() if op.regions for v in op.results
     )
     most = min(site.target.vector_bytes, MOST_LANES) if has_flags else MOST_LANES
-    return min(native * vectors, 1 << (extent - 1).bit_length(), most)
+    return min(kernel.native_lanes(site.target) * vectors, 1 << (extent - 1).bit_length(), most)

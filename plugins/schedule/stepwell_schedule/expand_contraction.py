@@ -88,20 +88,19 @@ def match(kernel: Kernel) -> str | None:
 
 
 def suits(kernel: Kernel, site: Site) -> bool:
-    points = math.prod(costs.guess(kernel.extents[axis]) for axis in kernel.axes)
     # The divisions that a reshape leaves cancel out in the address.
     arithmetic = [op for op in step_of(Separated(kernel).op).ops if op.axiom not in (floordiv, rem)]
-    return points >= _FEWEST_RESULTS and costs.weight(arithmetic) <= _HEAVIEST_STEP
+    return costs.points(kernel) >= _FEWEST_RESULTS and costs.weight(arithmetic) <= _HEAVIEST_STEP
 
 
 def decide(kernel: Kernel, site: Site) -> None:
     roles, target = _roles(kernel), site.target
     assert roles
     height, width = (costs.guess(kernel.extents[kernel.axes[axis]]) for axis in roles[:2])
-    native = max(target.vector_bytes // kernel.widest, 2)
+    native = kernel.native_lanes(target)
     results = len(Separated(kernel).op.results)
     wanted = native * max(target.vector_registers // 8 // results, 1)
-    lanes = min(1 << wanted.bit_length() - 1, 1 << (width - 1).bit_length(), 64)
+    lanes = min(1 << wanted.bit_length() - 1, 1 << (width - 1).bit_length(), match_map.MOST_LANES)
     vectors = math.ceil(lanes / native)
     broadcast = 4 * len(roles.lines) - 2  # LLVM keeps more of them alive if a row has several
     free = target.vector_registers - vectors * len(roles.panels) - broadcast

@@ -6,7 +6,6 @@ memory row by row. The chunks depend on the extents alone, so the threads never 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from stepwell import Value
@@ -44,10 +43,6 @@ def _runs_down_columns(kernel: Kernel, parts: Separated) -> bool:
     )
 
 
-def _points(kernel: Kernel) -> int:
-    return math.prod(costs.guess(kernel.extents[axis]) for axis in kernel.axes)
-
-
 def suits(kernel: Kernel, site: Site) -> bool:
     parts = Separated(kernel)
     steps = product(parts.extents)
@@ -57,7 +52,7 @@ def suits(kernel: Kernel, site: Site) -> bool:
         return False
     if _runs_down_columns(kernel, parts):
         return not at_most(parts.extents[0], 2 * _LEAST_ROWS)
-    return _points(kernel) <= _FEW_RESULTS and not at_most(steps, 2 * _LEAST_CHUNK)
+    return costs.points(kernel) <= _FEW_RESULTS and not at_most(steps, 2 * _LEAST_CHUNK)
 
 
 def emit(kernel: Kernel, site: Site) -> Sequence[Value]:

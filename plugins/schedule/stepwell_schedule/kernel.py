@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
-from stepwell import Effect, Op, Region, Value
+from stepwell import Effect, Op, Region, Target, Value
 from stepwell.structure import check, if_
 from stepwell.structure import loop as open_loop
 from stepwell_affine.axioms import INDEX, compare, floordiv, from_int, rem, to_int
@@ -42,6 +42,12 @@ def loops_of(op: Op) -> dict[Value, Value]:
     """The coordinates of a map or a reduction, with their extents."""
     extents = op.operands if op.axiom is map_ else reduce_extents(op) if op.axiom is reduce else ()
     return dict(zip(op.regions[0].params, extents, strict=False)) if extents else {}
+
+
+def span_of(op: Op) -> Form | None:
+    """For a counted loop over indices: how far it is from its start to its stop."""
+    is_counted = op.axiom is for_ and op.operands[0].type is INDEX
+    return form(op.operands[1]) - form(op.operands[0]) if is_counted else None
 
 
 def has_trips(op: Op) -> bool:
@@ -88,6 +94,10 @@ class Kernel:
             size_of(v.type) for v, loops in self.depends.items() if loops and is_scalar(v.type)
         )
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
+
+    def native_lanes(self, target: Target) -> int:
+        """How many of the widest elements one of the machine's vectors takes."""
+        return max(target.vector_bytes // self.widest, 2)
 
     @cached_property
     def writes_last(self) -> bool:

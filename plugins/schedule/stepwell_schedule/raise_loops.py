@@ -11,11 +11,11 @@ from stepwell.structure import is_control
 from stepwell_affine.algebra import ceildiv, choose, maximum
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range, parallel, reduce
-from stepwell_affine.ranges import form, interval
+from stepwell_affine.ranges import interval
 from stepwell_buffer.axioms import for_each, map_
 from stepwell_schedule import costs
 from stepwell_schedule.join_kernels import only_kernel
-from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.kernel import Kernel, span_of
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import lent_memory, why_dependent
 
@@ -36,16 +36,11 @@ class _Raiser(SparingRewriter):
         return bool(op.decisions) or not is_known
 
 
-def _span(op: Op) -> Any:
-    start, stop = op.operands[:2]
-    return form(stop) - form(start) if start.type is INDEX else None
-
-
 @rule(for_)
 def unroll_short_loop(new: _Raiser, op: Op) -> Replacement:
     """A loop over three coordinates, say, would stand between its outer loop and the lanes."""
-    (region,), span = op.regions, _span(op)
-    count = span and span.constant
+    (region,), span = op.regions, span_of(op)
+    count = None if span is None else span.constant
     if count is None or not region.effects & Effect.WRITE or {for_, map_} & region.axioms:
         return None
     offsets = range(0, count, op.attrs.get("step", 1))
@@ -70,7 +65,7 @@ def _is_settled(op: Op, at: int) -> bool:
 @rule(for_)
 def forget_settled_values(new: _Raiser, op: Op) -> Replacement:
     settled = [at for at in range(len(op.results)) if _is_settled(op, at)]
-    if not settled or _span(op) is None:
+    if not settled or span_of(op) is None:
         return None
     (region,), (start, stop, *initial) = op.regions, new.all(op.operands)
 
@@ -92,7 +87,7 @@ def forget_settled_values(new: _Raiser, op: Op) -> Replacement:
 
 def why_kept_in_order(op: Op, lent: set[Value]) -> str | None:
     """Why a counted loop does not become a kernel."""
-    if (span := _span(op)) is None:
+    if (span := span_of(op)) is None:
         return "its bounds are not indices"
     loop = Kernel(op)
     if reason := why_dependent(loop, lent):

@@ -37,7 +37,7 @@ class Strips(Widener, ABC):
         super().__init__(kernel)
         self.is_repeated = site.is_nested or site.is_in_loop
         self.can_mask = kernel.narrowest >= site.target.narrowest_masked_access
-        self.native = max(site.target.vector_bytes // kernel.widest, 2)
+        self.native = kernel.native_lanes(site.target)
 
     @abstractmethod
     def run(self, ops: Sequence[Op]) -> None:

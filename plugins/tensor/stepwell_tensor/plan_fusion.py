@@ -13,7 +13,7 @@ from stepwell import (
     Value,
 )
 from stepwell.structure import if_
-from stepwell_affine.axioms import INDEX, compare
+from stepwell_affine.axioms import INDEX, compare, floordiv, rem
 from stepwell_affine.loops import reduce, reduce_extents
 from stepwell_affine.ranges import form
 from stepwell_arith.axioms import LANEWISE, and_, cast
@@ -149,7 +149,7 @@ def _cost(region: Region, has_long_rows: bool = False) -> float:
             total += 1 + sum(map(_cost, op.regions))
         elif op.regions:
             total += GUESSED_EXTENT
-        elif op.axiom.name in ("affine.floordiv", "affine.rem"):
+        elif op.axiom in (floordiv, rem):
             total += 4
         elif not op.results or op.result.type is not INDEX:
             total += LANEWISE.get(op.axiom, 1)

@@ -99,9 +99,7 @@ class _Merger(GroupRewriter):
 
     def _reductions(self, group: Sequence[Op]) -> Sequence[Value]:
         rank = group[0].attrs["rank"]
-        ends = [0]
-        for op in group:
-            ends.append(ends[-1] + len(op.results))
+        ends = list(itertools.accumulate((len(op.results) for op in group), initial=0))
         spans = [(op, slice(*ends[i : i + 2])) for i, op in enumerate(group)]
 
         def step(*args: Value) -> list[Value]:
