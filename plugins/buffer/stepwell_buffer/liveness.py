@@ -1,6 +1,6 @@
 """Where values are last used, and how branches and loops pass them along."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from stepwell import Axiom, Function, Op, Region, Value
 from stepwell.structure import CARRIES, if_
@@ -35,14 +35,3 @@ def handovers(op: Op) -> Iterator[tuple[Value, Value]]:
         for sources in (op.operands, op.regions[0].yields):
             yield from zip(carried(op, sources), params, strict=True)
         yield from zip(params, op.results, strict=True)
-
-
-def reachable(start: Iterable[Value], edges: Mapping[Value, Iterable[Value]]) -> set[Value]:
-    """The values, and all that a chain of edges leads to from them."""
-    seen = set(start)
-    pending = list(seen)
-    while pending:
-        fresh = [value for value in edges.get(pending.pop(), ()) if value not in seen]
-        seen.update(fresh)
-        pending += fresh
-    return seen

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 from stepwell import Effect, Function, Op, Region, Value
 from stepwell.callbacks import CALLS_PYTHON
+from stepwell.graphs import reachable
 from stepwell.structure import CARRIES, check, if_, is_control
 from stepwell_affine.loops import for_, reduce
 from stepwell_arith.axioms import LANEWISE
@@ -21,7 +22,7 @@ from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import is_buffer, map_, memory_of
 from stepwell_buffer.families import Families, allocates
 from stepwell_buffer.kernels import dependences
-from stepwell_buffer.liveness import handovers, reachable
+from stepwell_buffer.liveness import handovers
 from stepwell_gpu import grids
 from stepwell_gpu.axioms import MOST_PARAMETERS
 from stepwell_gpu.idioms import as_kernels

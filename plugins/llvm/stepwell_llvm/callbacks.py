@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from stepwell import CompileError, Module, Op, Port, rule
 from stepwell.callbacks import CALLS_PYTHON, Callback, Callbacks
-from stepwell.structure import CALLS
+from stepwell.graphs import call_graph, reachable
 from stepwell_affine.loops import spawn
 from stepwell_llvm.emitter import Emitter, real
 from stepwell_mem.callbacks import callback
@@ -37,14 +37,12 @@ def emit_callback(out: Emitter, op: Op) -> Any:
 
 def _require_calling_thread(module: Module) -> None:
     """An exception could not leave a worker."""
-    functions = {function.name: function for function in module.functions}
-    pending = [op.attrs["callee"] for op in module.walk() if op.axiom is spawn]
-    while pending:
-        task = functions.pop(pending.pop(), None)
-        for op in task.body.walk() if task else ():
+    tasks = [op.attrs["callee"] for op in module.walk() if op.axiom is spawn]
+    on_workers = reachable(tasks, call_graph(module.functions))
+    for function in (each for each in module.functions if each.name in on_workers):
+        for op in function.body.walk():
             if op.axiom is callback:
                 raise CompileError("a parallel loop cannot call Python", op.location)
-            pending += [op.attrs["callee"]] if op.axiom in CALLS else []
 
 
 class Site(NamedTuple):

@@ -11,8 +11,9 @@ import graphlib
 import math
 from typing import NamedTuple
 
-from stepwell import Function, Module, Op, Region
-from stepwell.structure import CALLS, loop
+from stepwell import Module, Op, Region
+from stepwell.graphs import call_graph, reachable
+from stepwell.structure import loop
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import lanes_of
 from stepwell_llvm.work import Counter, Work, is_routine
@@ -43,8 +44,8 @@ class Polls:
         self.loops: dict[Op, Stretch | None] = {}
         self._work = Work(module)
         functions = self._work.functions
-        callees = {name: _callees(function) for name, function in functions.items()}
-        exempt = _reached({name for name, f in functions.items() if f.attrs.get("c")}, callees)
+        callees = call_graph(module.functions)
+        exempt = reachable({name for name, f in functions.items() if f.attrs.get("c")}, callees)
         order = _callees_first(callees)
         self.recursive = functions.keys() - order - exempt
         self.failing = set(self.recursive)
@@ -92,12 +93,6 @@ def _walks_memory(body: Region) -> bool:
     return False
 
 
-def _callees(function: Function) -> set[str]:
-    has_calls = any(axiom in CALLS for axiom in function.body.axioms)
-    ops = function.body.walk() if has_calls else ()
-    return {op.attrs["callee"] for op in ops if op.axiom in CALLS}
-
-
 def _callees_first(callees: dict[str, set[str]]) -> list[str]:
     """The functions that reach no cycle of calls."""
     sorter, order = graphlib.TopologicalSorter(callees), list[str]()
@@ -107,12 +102,3 @@ def _callees_first(callees: dict[str, set[str]]) -> list[str]:
         order += ready
         sorter.done(*ready)
     return order
-
-
-def _reached(names: set[str], callees: dict[str, set[str]]) -> set[str]:
-    found, pending = set(names), list(names)
-    while pending:
-        fresh = callees[pending.pop()] - found
-        found |= fresh
-        pending += fresh
-    return found

@@ -6,12 +6,13 @@ import itertools
 from collections import defaultdict
 
 from stepwell import Effect, Function, Op, Value
+from stepwell.graphs import reachable
 from stepwell.structure import check, is_control
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import at_most, less, lower_bound
 from stepwell_buffer.axioms import alloc, copy, dim, is_buffer, map_, memory_of, read, write
-from stepwell_buffer.liveness import handovers, reachable
+from stepwell_buffer.liveness import handovers
 from stepwell_schedule.accesses import pace
 from stepwell_schedule.kernel import Kernel
 

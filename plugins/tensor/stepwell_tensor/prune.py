@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from stepwell import Body, Effect, Function, Op, Region, Rewriter, Value, active, types_of
+from stepwell.graphs import reachable
 from stepwell.structure import if_, is_control
-from stepwell_buffer.liveness import carried, handovers, reachable
+from stepwell_buffer.liveness import carried, handovers
 
 
 def _leading(op: Op, values: Sequence[Value]) -> Sequence[Value]:

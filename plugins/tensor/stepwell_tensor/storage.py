@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from stepwell import Function, Op, Value
+from stepwell.graphs import reachable
 from stepwell.structure import CARRIES, call
-from stepwell_buffer.liveness import carried, handovers, reachable
+from stepwell_buffer.liveness import carried, handovers
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
 from stepwell_tensor.overlap import clashing_reads
 
