@@ -4,7 +4,6 @@ from typing import Any
 
 from stepwell import Op, Type, Value, rule
 from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, part_of, size_of, with_element
-from stepwell_llvm import axioms as machine
 from stepwell_llvm.emit_arith import counting, shuffled, splatted
 from stepwell_llvm.emitter import Emitter, llvm_type, real, suffix
 from stepwell_llvm.record import OUT_OF_MEMORY
@@ -27,7 +26,7 @@ def _size(pointer: Value) -> str:
     return f"ptrtoint (ptr getelementptr ({_pointee(pointer)}, ptr null, i64 1) to i64)"
 
 
-def _alignment(type: Type) -> int:
+def alignment(type: Type) -> int:
     return 8 if isinstance(type, mem.PointerType) else size_of(part_of(type))
 
 
@@ -111,7 +110,7 @@ def _masked(
     out: Emitter, type: Any, pointer: Value, mask: str, *offsets: Value, data: str = ""
 ) -> str:
     """Load the lanes under a typed mask, or with typed `data`, store them."""
-    name, align = llvm_type(type), f"align {_alignment(type)}"
+    name, align = llvm_type(type), f"align {alignment(type)}"
     verb, place = "store" if data else "load", f"ptr {align} {out[pointer]}"
     if offsets:
         each = out.value(f"getelementptr {_pointee(pointer)}, {out.typed(pointer, *offsets)}")
@@ -131,7 +130,7 @@ def _known_lanes(count: Value, type: Type) -> int:
 def emit_load(out: Emitter, op: Op) -> Any:
     pointer, *count = real(op.operands)
     type = _stored(op.result.type)
-    source = f"{out.typed(pointer)}, align {_alignment(type)}"
+    source = f"{out.typed(pointer)}, align {alignment(type)}"
     if not count:
         value = out.value(f"load {llvm_type(type)}, {source}")
     elif known := _known_lanes(count[0], type):
@@ -150,7 +149,7 @@ def emit_load(out: Emitter, op: Op) -> Any:
 def emit_store(out: Emitter, op: Op) -> Any:
     pointer, value, *count = real(op.operands)
     type, data = _stored(value.type), _to_store(out, value)
-    target = f"{out.typed(pointer)}, align {_alignment(type)}"
+    target = f"{out.typed(pointer)}, align {alignment(type)}"
     if count and (known := _known_lanes(count[0], type)):
         part = llvm_type(VectorType(type.element, known))
         out.do(f"store {part} {shuffled(out, data, range(known))}, {target}")
@@ -174,50 +173,3 @@ def emit_store_lanes(out: Emitter, op: Op) -> Any:
         out, _stored(value.type), pointer, out.typed(mask), *offsets, data=_to_store(out, value)
     )
     return ()
-
-
-def _at(out: Emitter, op: Op) -> str:
-    return "ptr " + out.value(f"inttoptr {out.typed(op.operands[0])} to ptr")
-
-
-@rule(machine.peek)
-def emit_peek(out: Emitter, op: Op) -> Any:
-    access = f"{llvm_type(op.result.type)}, {_at(out, op)}"
-    access = f"atomic {access} seq_cst" if op.attrs.get("atomic") else access
-    return out.value(f"load {access}, align {_alignment(op.result.type)}")
-
-
-@rule(machine.poke)
-def emit_poke(out: Emitter, op: Op) -> Any:
-    value = op.operands[1]
-    access = f"{out.typed(value)}, {_at(out, op)}"
-    access = f"atomic {access} release" if op.attrs.get("release") else access
-    out.do(f"store {access}, align {_alignment(value.type)}")
-    return ()
-
-
-@rule(machine.atomic)
-def emit_atomic(out: Emitter, op: Op) -> Any:
-    operands = f"{_at(out, op)}, {out.typed(op.operands[1])}"
-    return out.value(f"atomicrmw {op.attrs['operation']} {operands} seq_cst")
-
-
-@rule(machine.compare_and_swap)
-def emit_compare_and_swap(out: Emitter, op: Op) -> Any:
-    both = out.value(f"cmpxchg {_at(out, op)}, {out.typed(*op.operands[1:3])} seq_cst seq_cst")
-    return out.value(f"extractvalue {{i64, i1}} {both}, 0")
-
-
-@rule(machine.pause)
-def emit_pause(out: Emitter, op: Op) -> Any:
-    if out.triple.startswith("x86"):
-        out.call("void", "llvm.x86.sse2.pause")
-    elif out.triple.startswith(("aarch64", "arm64")):
-        out.call("void", "llvm.aarch64.isb", "i32 15")  # `yield` takes no time on most cores
-    return ()
-
-
-@rule(machine.scratch)
-def emit_scratch(out: Emitter, op: Op) -> Any:
-    words = out.alloca(f"[{op.attrs['words']} x i64]")
-    return out.value(f"ptrtoint ptr {words} to i64")

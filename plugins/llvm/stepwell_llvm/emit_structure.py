@@ -9,7 +9,6 @@ from stepwell import CompileError, Op, Region, Value, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
 from stepwell_arith.types import lanes_of
-from stepwell_llvm import axioms as machine
 from stepwell_llvm.emit_polls import poll
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
 
@@ -149,16 +148,6 @@ def _call(out: Emitter, name: str, args: str) -> list[str]:
 def emit_extern(out: Emitter, op: Op) -> Any:
     returns = out.types(real(op.results)) or "void"
     return out.call(returns, op.attrs["symbol"], *map(out.typed, real(op.operands))) or ()
-
-
-@rule(machine.invoke)
-def emit_invoke(out: Emitter, op: Op) -> Any:
-    address, *args = real(op.operands)
-    callee = out.value(f"inttoptr {out.typed(address)} to ptr")
-    returns = out.types(real(op.results)) or "void"
-    if named := op.attrs.get("named"):
-        callee = f"({out.types(args[:named])}, ...) {callee}"
-    return out.invoke(returns, callee, out.typed(*args)) or ()
 
 
 @rule(spawn)

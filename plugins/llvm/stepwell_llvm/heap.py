@@ -58,6 +58,13 @@ def fresh_block(size: Value, is_zeroed: bool = False) -> Value:
     return data
 
 
+def copy_of(record: Value, data: Value, size: Value) -> Value:
+    """A new block of the call with these bytes. Without memory, the function gives zero."""
+    block = call("stepwell_allocate", record, size, 1)
+    give_up_unless(block.ne(0))
+    return call("memcpy", block, data, size)
+
+
 def enlist(record: Value, data: Value) -> None:
     following = read(record + (RING + NEXT))
     write(data + NEXT, following)
@@ -155,17 +162,12 @@ class Heap:
     def claim(self, record: Value, data: Value, size: Value) -> Value:
         """A block that a result may own: `data` if the call holds it, else a copy."""
 
-        def copy() -> Value:
-            block = call("stepwell_allocate", record, size, 1)
-            give_up_unless(block.ne(0))
-            return call("memcpy", block, data, size)
-
         (found,) = while_(
             lambda block: block.ne(record + RING) & block.ne(data),
             lambda block: read(block + NEXT),
             read(record + (RING + NEXT)),
         )
-        return either(found.eq(data), lambda: data, copy)
+        return either(found.eq(data), lambda: data, lambda: copy_of(record, data, size))
 
     def free(self, record: Value, data: Value) -> None:
         locked(read(record + OWNER) + RING_LOCK, lambda: unlist(data))

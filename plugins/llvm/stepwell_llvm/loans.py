@@ -119,16 +119,10 @@ def keep(record: Value, array: Value, owner: Value, size: Value, is_ours: Value)
         heap.enlist(record, data)
         return data
 
-    def copy() -> Value:
-        block = call("stepwell_allocate", record, size, 1)
-        give_up_unless(block.ne(0))
-        return call("memcpy", block, data, size)
-
     is_free = is_ours.ne(0) & is_unshared(array) & is_unshared(owner)
-    is_block = read(owner + HANDLER).eq(call("stepwell_our_handler")) & read(
-        owner + objects.DATA
-    ).eq(data)
-    return either(is_free & is_block, adopt, copy)
+    is_on_our_heap = read(owner + HANDLER).eq(call("stepwell_our_handler"))
+    is_block = is_on_our_heap & read(owner + objects.DATA).eq(data)
+    return either(is_free & is_block, adopt, lambda: heap.copy_of(record, data, size))
 
 
 def restore(variable: Value, token: Value) -> Value:

@@ -5,9 +5,9 @@ from stepwell_llvm import (
     axioms,
     callbacks,
     emit_arith,
+    emit_machine,
     emit_memory,
     emit_structure,
-    emit_symbols,
     hooks,
 )
 
@@ -26,5 +26,5 @@ def stepwell_axioms() -> list[Axiom]:
 
 @hookimpl
 def stepwell_llvm_emitters() -> list[Rule]:
-    modules = (emit_structure, emit_arith, emit_memory, emit_symbols, callbacks)
+    modules = (emit_structure, emit_arith, emit_memory, emit_machine, callbacks)
     return [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]
