@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stepwell.axiom import Interface, Replacement, axiom
-from stepwell.builder import Body, Yields, as_values
+from stepwell.builder import Body, Yields, active, as_values
 from stepwell.errors import require
 from stepwell.ir import Effect, Function, Op, Region, Value, tokens_of, types_of, without_tokens
 from stepwell.rewrite import inline
@@ -163,6 +163,13 @@ def branch(
     if (known := condition.constant) is not None:
         return as_values(then() if known else otherwise())
     return if_.emit(condition, regions=[Body((), then), Body((), otherwise)])
+
+
+def aside(build: Callable[..., Yields], types: Sequence[Type] = ()) -> Region:
+    """A region that sees what is in sight here and is placed nowhere, to look at or to inline."""
+    builder = active()
+    with builder.inside(builder.open(Op(if_, (), {}, None), types)) as scope:
+        return scope.close(build(*scope.params))
 
 
 @axiom("loop")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stepwell import Context, Function, Op, Region, Replacement, Rewriter, Rule, Type, Value, active
 from stepwell.builder import Yields
-from stepwell.structure import if_
+from stepwell.structure import aside, if_
 from stepwell_affine.loops import reduce
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import for_each, is_buffer, map_
@@ -45,7 +45,7 @@ _COPIES = Rule((buffer.copy,), _copy_by_kernel)
 def _with_pattern(new: Rewriter, op: Op) -> Replacement:
     """The kernels inside it get one too, which keeps the CPU's decisions away from them."""
     rules = [_PATTERNS] if is_leaf(op) else [_PATTERNS, _REDUCTIONS]
-    draft = Rewriter(rules, {value: new[value] for value in op.uses}).draft(op)
+    draft = new.nested(op, rules).draft(op)
     if "expansion" not in draft.attrs:
         draft.attrs = {"expansion": best_for(Kernel(draft)), "tentative": True}
     return active().place(draft)
@@ -60,10 +60,7 @@ _REDUCTIONS = Rule((reduce,), _without_lanes)
 
 
 def _as_device_kernels(build: Callable[[], Yields]) -> Sequence[Value]:
-    builder = active()
-    with builder.inside(builder.open(Op(if_, (), {}, None))) as scope:
-        region = scope.close(build())
-    return Rewriter([_PATTERNS]).inline(region)
+    return Rewriter([_PATTERNS]).inline(aside(build))
 
 
 class _Offloader(Rewriter):
@@ -125,7 +122,7 @@ class _Offloader(Rewriter):
             super().visit(op)
 
     def _kernels(self, op: Op) -> Yields:
-        new = Rewriter([_VIEWS, _COPIES], {value: self[value] for value in op.uses})
+        new = self.nested(op, [_VIEWS, _COPIES])
         if op.axiom is buffer.copy:
             return _copy_by_kernel(new, op)
         if op.axiom is map_:
@@ -141,7 +138,8 @@ class _Offloader(Rewriter):
             old: self.originals[old] if old in self.originals else downloaded(self[old])
             for old in away
         }
-        new = Rewriter(values={value: self[value] for value in op.uses} | copies)
+        new = self.nested(op)
+        new.values |= copies
 
         def rebuild(name: Value) -> None:
             if made := name.made_by(buffer.view):

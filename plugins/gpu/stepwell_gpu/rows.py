@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from stepwell import Op, Region, Rewriter, Value
+from stepwell import Op, Region, Value
 from stepwell_affine.loops import reduce_extents
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import for_each
@@ -74,7 +74,7 @@ class RowSharer(Neighbours):
 
         def body(*row: Value) -> None:
             for op in group:
-                new = Rewriter(values={value: self[value] for value in op.uses})
+                new = self.nested(op)
                 if rest := self.all(op.operands[rank:]):
                     for_each(rest, partial(new.inline, op.regions[0], *row))
                 else:

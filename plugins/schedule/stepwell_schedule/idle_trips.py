@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from stepwell import BOOL, Effect, Op, Replacement, Rewriter, Value, active, rule
+from stepwell import BOOL, Effect, Op, Replacement, Rewriter, Value, rule, types_of
 from stepwell.builder import Yields
-from stepwell.structure import boolean, branch, if_
+from stepwell.structure import aside, boolean, branch
 from stepwell_affine.loops import for_, for_range
 
 
@@ -23,11 +24,9 @@ def skip_idle_trips(new: Rewriter, op: Op) -> Replacement:
             return new.inline(region, i, *carried[:at], boolean(flag), *carried[at + 1 :])
 
     def is_idle_without(at: int) -> bool:
-        builder = active()
-        with builder.inside(builder.open(Op(if_, (), {}, None), [v.type for v in region.params])):
-            i, *carried = builder.scope.params
-            unchanged = (*carried[:at], boolean(False), *carried[at + 1 :])
-            return tuple(trip(at, False, i, *carried)) == unchanged
+        idle = aside(partial(trip, at, False), types_of(region.params))
+        _, *carried = idle.params
+        return idle.yields == (*carried[:at], boolean(False), *carried[at + 1 :])
 
     if (flag := next(filter(is_idle_without, flags), None)) is None:
         return None

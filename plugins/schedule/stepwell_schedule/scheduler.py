@@ -17,7 +17,7 @@ from stepwell import (
     rule,
 )
 from stepwell.builder import Yields
-from stepwell.structure import CARRIES, boolean, branch, if_
+from stepwell.structure import CARRIES, aside, boolean, branch
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.loops import parallel, reduce
 from stepwell_buffer.axioms import copy, map_
@@ -92,9 +92,7 @@ class Scheduler(Rewriter):
 
     def again(self, build: Callable[[], Yields]) -> Sequence[Value]:
         """Build, and schedule whatever kernels that made."""
-        builder = active()
-        with builder.inside(builder.open(Op(if_, (), {}, None))) as scope:
-            region = scope.close(build())
+        region = aside(build)
         reuses, self.reuses = self.reuses, True  # these ops are new, so each is met once
         results = self.inline(region)
         self.reuses = reuses
