@@ -7,12 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from stepwell import Function, Value
-from stepwell.convention import (
-    MISFIT,
-    Convention,
-    ports,
-    spread,
-)
+from stepwell.convention import MISFIT, Convention, ports, spread
 from stepwell.structure import MAX_CHECK_DETAILS, boolean, extern
 from stepwell_arith.types import I64
 from stepwell_llvm import axioms as machine

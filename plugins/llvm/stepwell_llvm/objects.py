@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import CompileError, Function, Value
-from stepwell.convention import ABSENT
+from stepwell.binding import ABSENT
 from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import convert
 from stepwell_arith.types import I32, I64, U8

@@ -5,17 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from stepwell import (
-    Context,
-    Function,
-    Op,
-    Phase,
-    Replacement,
-    Rewriter,
-    Value,
-    active,
-    rule,
-)
+from stepwell import Context, Function, Op, Phase, Replacement, Rewriter, Value, active, rule
 from stepwell.builder import Yields
 from stepwell.structure import CARRIES, aside, boolean, branch
 from stepwell_affine.axioms import index, likely

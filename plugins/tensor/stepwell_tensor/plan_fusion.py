@@ -6,12 +6,7 @@ import bisect
 import math
 from collections import Counter, defaultdict
 
-from stepwell import (
-    BOOL,
-    Op,
-    Region,
-    Value,
-)
+from stepwell import BOOL, Op, Region, Value
 from stepwell.structure import if_
 from stepwell_affine.axioms import INDEX, compare, floordiv, rem
 from stepwell_affine.loops import reduce, reduce_extents

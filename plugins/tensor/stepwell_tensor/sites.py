@@ -6,11 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from stepwell import (
-    Op,
-    Region,
-    Value,
-)
+from stepwell import Op, Region, Value
 from stepwell.structure import if_
 from stepwell_affine.axioms import INDEX, floordiv, from_int, rem
 from stepwell_affine.forms import Form

@@ -8,13 +8,7 @@ from stepwell_arith.axioms import copysign
 from stepwell_arith.elementary import axioms, coefficients
 from stepwell_arith.elementary.constants import LN2
 from stepwell_arith.elementary.double_word import Pair, exact_sum
-from stepwell_arith.elementary.floats import (
-    Whole,
-    fma,
-    format_of,
-    polynomial,
-    unless_rare,
-)
+from stepwell_arith.elementary.floats import Whole, fma, format_of, polynomial, unless_rare
 from stepwell_arith.expand_math import ROUTINES
 from stepwell_arith.operators import where
 
