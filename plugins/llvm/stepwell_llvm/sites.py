@@ -171,23 +171,26 @@ class _Site:
         leaves = found + objects.ITEMS if container else table_of([found])
         is_ours = convert(loans.is_unshared(found), I64)
         values, words = iter(unbox(params, self.gives, leaves, self.address)), []
-        are_small, has_arrays = boolean(True), False
+        arrays = {
+            at: read(leaves + at * WORD) for at, p in enumerate(params) if isinstance(p, ArrayParam)
+        }
+        owners = {at: self.needs.call(loans.owner_of, array) for at, array in arrays.items()}
+        for owner in owners.values():  # before any is kept, as nothing would free that block
+            give_up_unless(owner.ne(0))
+        are_small = boolean(True)
         for at, param in enumerate(params):
             if isinstance(param, FixedParam | CarriedParam):
                 continue
             words.append(next(values))
             if isinstance(param, ArrayParam):
                 extents = [next(values) if n is None else word(n) for n in _stored(param)]
-                size, array = (
-                    dense_strides(extents, param.dtype.itemsize)[0],
-                    read(leaves + at * WORD),
-                )
-                give_up_unless((owner := self.needs.call(loans.owner_of, array)).ne(0))
-                words[-1] = self.needs.call(loans.keep, record, array, owner, size, is_ours)
+                size = dense_strides(extents, param.dtype.itemsize)[0]
+                given = record, arrays[at], owners[at], size, is_ours
+                words[-1] = self.needs.call(loans.keep, *given)
                 give_up_unless(words[-1].ne(0))
                 words += [x for x, n in zip(extents, _stored(param), strict=True) if n is None]
-                are_small, has_arrays = are_small & (size <= _LARGEST_COPIED), True
-        if has_arrays:
+                are_small &= size <= _LARGEST_COPIED
+        if arrays:
             write(self._were_small(), convert(are_small, I64))
         for at, value in enumerate(words):
             write(row + at * WORD, convert(value, I64) if value.type is BOOL else value)

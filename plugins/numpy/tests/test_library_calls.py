@@ -391,6 +391,21 @@ def test_a_large_result_is_taken_over_unless_something_else_holds_it():
     assert np._core.multiarray.get_handler_name() == "default_allocator"
 
 
+def test_results_that_cannot_all_be_taken_over_do_not_pile_up():
+    seen = set()
+
+    @allow
+    def with_foreign_memory(x):
+        seen.add((own := x + 1).ctypes.data)
+        return own, np.frombuffer(bytearray(16))
+
+    def total(x, n):
+        return sum(with_foreign_memory(x)[0][i] for i in range(n))
+
+    assert stepwell.jit(total)(np.ones(20_000), 100) == 200
+    assert len(seen) < 20
+
+
 def test_floating_point_events_are_ignored_only_during_the_call():
     inverse = allow(lambda x: 1 / x)
     with np.errstate(all="raise"):
