@@ -90,12 +90,13 @@ class _Offloader(Rewriter):
             active().location = op.location
             self._upload(() if op.axiom is buffer.dim else op.uses)
             self.visit(op)
-        results = self.all(region.yields)
-        is_away = [is_buffer(value) and value.type.space != HOST for value in results]
-        return [
-            downloaded(v, result=True) if away else v
-            for v, away in zip(results, is_away, strict=True)
-        ]
+        return [self._returned(*pair) for pair in enumerate(self.all(region.yields))]
+
+    def _returned(self, number: int, value: Value) -> Value:
+        if not is_buffer(value) or value.type.space == HOST:
+            return value
+        is_read = number in self.placement.function.attrs.get("read_results", ())
+        return downloaded(value) if is_read else downloaded(value, result=True)
 
     def _upload(self, values: Iterable[Value]) -> None:
         """Arguments and constants cross once, just before the first op that uses them."""

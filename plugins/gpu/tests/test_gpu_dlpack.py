@@ -175,6 +175,14 @@ def test_an_array_that_is_kept_in_an_attribute_has_its_elements_on_the_host():
         assert list(layer.made) == list(found.numpy()) == list(2 * x)
 
 
+def test_lists_and_strings_are_made_of_elements_from_the_device():
+    def report(x):
+        return f"{x[:3] * 2}", [x[7]] * int(x[90]), [[x[1]] * int(x[80])] * int(x[70])
+
+    x = np.arange(100.0)
+    assert jit(report)(on_device(x)) == report(x)
+
+
 def test_an_array_that_cannot_say_that_it_is_writeable_is_not_written():
     given = on_device(np.arange(100), is_old=True)
     assert list(jit(lambda x: x + 1)(given).numpy()) == list(range(1, 101))

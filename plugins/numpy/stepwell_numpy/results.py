@@ -20,6 +20,7 @@ from stepwell.results import (
     SharedResult,
     ViewResult,
     called,
+    walk,
 )
 from stepwell_affine.algebra import choose, product
 from stepwell_affine.axioms import index
@@ -101,7 +102,8 @@ def _may_be_new(base: Base) -> bool:
 class Exporter:
     """`values` collects the results of the function in the IR.
 
-    If it `needs_call`, the convention must have one more parameter, for the `Call`.
+    If it `needs_call`, the convention must have one more parameter, for the `Call`. `read` numbers
+    the arrays whose elements Python reads, to make a list or a string of them.
     """
 
     def __init__(self, inputs: Inputs, outside: Outside) -> None:
@@ -110,6 +112,7 @@ class Exporter:
         self.shared: dict[Any, SharedResult] = {}
         self.stored: set[int] = set()  # arrays that are only written back, which may be copies
         self.kept: list[Any] = []  # so that no id is used twice
+        self.read: set[int] = set()
         self.needs_call = False
 
     def export(self, value: Any, updates: Updates, changes: tuple[Any, ...]) -> Result:
@@ -165,16 +168,21 @@ class Exporter:
         return nest() if isinstance(value, tuple) else self._once(id(value), nest)
 
     def _run(self, run: Run) -> Result:
-        parts, unpack = unpacker(run)
+        parts, read, unpack = unpacker(run)
         self.uses.update(array.base for array in _arrays(parts))
-        return called(unpack, self._any(parts))
+        return called(unpack, (*map(self._read, parts[:read]), *map(self._any, parts[read:])))
+
+    def _read(self, value: Any) -> Result:
+        result = self._any(value)
+        self.read.update(part.index for part in walk(result) if isinstance(part, ArrayResult))
+        return result
 
     def _compound(self, value: Compound) -> Result:
         if python_type(value) is Row:
             return self._any(collected(value))
         if isinstance(value, Range | Text):
             return called(
-                range if isinstance(value, Range) else value.label, *map(self._any, value.parts)
+                range if isinstance(value, Range) else value.label, *map(self._read, value.parts)
             )
         if not isinstance(value, Instance):
             refuse(f"returning this {python_type(value).__name__} is not supported")

@@ -122,7 +122,9 @@ class Translator:
             body = trace.close(exporter.values)
         written = self._written_leaves(inputs, trace.written)
         self._require_separate(inputs, written)
-        attrs = {"distinct": True} | ({"fastmath": True} if self.fastmath else {})
+        read = tuple(sorted(exporter.read))
+        attrs = {"distinct": True, "fastmath": bool(self.fastmath), "read_results": read}
+        attrs = {name: value for name, value in attrs.items() if value}
         takes, guards = tuple(inputs.params(trace.written)), tuple(captures.guards)
         return Translation(
             Module((Function(self.function.__name__, body, attrs),)),

@@ -30,16 +30,17 @@ type Get = Callable[[Sequence[Any], int], Any]
 """Makes the item at a position, from the real values of what is exported."""
 
 
-def unpacker(run: Run) -> tuple[tuple[Any, ...], Callable[[Sequence[Any]], list[Any]]]:
-    """What to export, and what makes the list of that."""
+def unpacker(run: Run) -> tuple[tuple[Any, ...], int, Callable[[Sequence[Any]], list[Any]]]:
+    """What to export, how many of the first of those are read, and what makes the list of them."""
     memory.require_fresh(run.token)
     columns = [_part(column, run.start, run.length) for column in run.columns]
     maker = _Maker([*columns, Scalar(int, run.length)], run)
     get, count = maker.getter(run.item), len(columns)
     if isinstance(run.item, ScalarSlot):
         kind = run.item.kind
-        return (columns[0],), lambda given: _numbers(given[0], kind)
-    return tuple(maker.exported), lambda given: [get(given, at) for at in range(given[count])]
+        return (columns[0],), 1, lambda given: _numbers(given[0], kind)
+    read = len(maker.exported) if maker.reads_arrays else count
+    return tuple(maker.exported), read, lambda given: [get(given, at) for at in range(given[count])]
 
 
 def _part(tensor: Value, start: Value, count: Value) -> Array:
@@ -54,6 +55,7 @@ def _numbers(array: Any, kind: type) -> list[Any]:
 class _Maker:
     def __init__(self, exported: list[Any], run: Run) -> None:
         self.exported, self.columns = exported, itertools.count()
+        self.reads_arrays = False
         self.pools = {
             dtype: self._export(_part(pool, index(0), used))
             for dtype, (pool, used) in run.pools.items()
@@ -102,5 +104,6 @@ class _Maker:
         }
         if container not in makers and not issubclass(container, tuple):
             refuse("returning a list of these items is not supported")
+        self.reads_arrays |= container in (PackedNumbers, Text)
         make = makers.get(container) or getattr(container, "_make", tuple)
         return lambda given, at: make([get(given, at) for get in parts])
