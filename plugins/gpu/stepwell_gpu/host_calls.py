@@ -33,7 +33,7 @@ def as_word(value: Word) -> Value:
 
 
 def serve(name: str, *args: Word) -> Value:
-    """Call the method of this name. Words need none of the conversions of a general callback."""
+    """Call the method of this name. All share one native function, unlike general callbacks."""
     method, letters = address_of(f"sw.callback.gpu.{name}"), machine.text(value="L" * len(args))
     padding = [0] * (_MOST_WORDS - len(args))
     answer = call("stepwell_gpu_serve", method, letters, *map(as_word, args), *padding)

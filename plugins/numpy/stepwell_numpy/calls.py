@@ -182,7 +182,7 @@ class Calls:
         ):
             refuse(f"{kind.__name__.lower()}.{name} is not supported")
         if found is ABSENT:
-            fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
+            fail(AttributeError, literal(objects.no_attribute(kind, name)))
         return found
 
     def _is_compiled(self, ufunc: np.ufunc) -> bool:
@@ -191,7 +191,7 @@ class Calls:
     def _of_array(self, owner: Any, name: str) -> Any:
         kind = python_type(owner)
         if not hasattr(kind, name):
-            fail(AttributeError, literal(f"'{kind.__name__}' object has no attribute '{name}'"))
+            fail(AttributeError, literal(objects.no_attribute(kind, name)))
         if name in ATTRIBUTES:
             return ATTRIBUTES[name](owner)
         if name not in METHODS or (

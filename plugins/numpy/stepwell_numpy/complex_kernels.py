@@ -111,9 +111,13 @@ def _like(number: float, x: Value) -> Value:
     return arith.constant(number, x.type)
 
 
+def _edge_of_exp(x: Value) -> int:
+    return math.floor(math.log(limits_of(x).max))
+
+
 def _before_overflow(x: Value) -> tuple[Value, Value]:
     """x limited to where `exp` is finite, and the root of the factor that this leaves out."""
-    edge = math.floor(math.log(limits_of(x).max))
+    edge = _edge_of_exp(x)
     is_huge = abs(x) > edge
     root = where(is_huge, elementary.exp((abs(x) - edge) * 0.5), 1.0)
     return where(is_huge, arith.copysign(_like(edge, x), x), x), root
@@ -123,7 +127,7 @@ def exp(z: Value) -> Value:
     x, y = parts(z)
     if x.constant == 0:
         return complex_(elementary.cos(y), elementary.sin(y))
-    is_huge = x > math.floor(math.log(limits_of(x).max))
+    is_huge = x > _edge_of_exp(x)
     size = elementary.exp(where(is_huge, x * 0.5, x))  # so that only the product may overflow
     again, is_lost = where(is_huge, size, 1.0), abs(x).eq(math.inf) & ~_is_finite(y)
     real = where(is_lost, size, elementary.cos(y) * size * again)

@@ -15,18 +15,17 @@ from typing import Any
 import numpy as np
 
 from stepwell.binding import Binding, Captured, Nest, Pattern, Same
-from stepwell.convention import (
-    ArgumentResult,
-    ArrayParam,
-    Convention,
-    EitherResult,
-    FixedParam,
-    Param,
-    Result,
-    StridedParam,
-)
+from stepwell.convention import ArrayParam, Convention, FixedParam, Param, StridedParam
 from stepwell.nesting import is_nest
-from stepwell.results import CalledResult, FixedResult, SharedResult, ViewResult
+from stepwell.results import (
+    ArgumentResult,
+    CalledResult,
+    EitherResult,
+    FixedResult,
+    Result,
+    SharedResult,
+    ViewResult,
+)
 from stepwell_numpy.captures import ANY_LIST, INPUT, Place
 from stepwell_numpy.results import leaf_of
 from stepwell_numpy.signature import ArrayKind, Span

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from stepwell import CompileError, Location, Module, StepwellError
+from stepwell import CompileError, Module, StepwellError
 from stepwell.backend import Linker
 from stepwell.garbage import collecting_rarely
 from stepwell.jitted import Jitted
@@ -21,6 +21,7 @@ from stepwell_numpy.direct import direct_convention
 from stepwell_numpy.inputs import MAX_GENERALIZATIONS, Knowledge
 from stepwell_numpy.results import Call
 from stepwell_numpy.signature import ArrayKind, kind_of, overlapping
+from stepwell_numpy.source import location_of
 from stepwell_numpy.translate import Translation, Translator
 
 if TYPE_CHECKING:
@@ -151,8 +152,7 @@ class Dispatcher:
         return nesting
 
     def _error(self, cause: str, hint: str = "") -> CompileError:
-        code = self.jitted.__wrapped__.__code__
-        return CompileError(cause, Location(code.co_filename, code.co_firstlineno), hint)
+        return CompileError(cause, location_of(self.jitted.__wrapped__.__code__), hint)
 
     def _family(self, nesting: Any, kinds: tuple[Any, ...], given: Sequence[Any]) -> _Family:
         if (nesting, kinds) not in self.families:

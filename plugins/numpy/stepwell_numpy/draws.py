@@ -14,6 +14,7 @@ from stepwell_numpy import prelude, scalar_draws
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
 from stepwell_numpy.operands import axis_of, common_extents, is_listed
+from stepwell_numpy.scalar_draws import OPTIONS
 from stepwell_numpy.scalars import as_index, is_integer
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import Array, Compound, Keepsakes, Stream, is_random, python_type
@@ -23,7 +24,6 @@ _ELEMENTWISE = """beta binomial chisquare exponential f gamma geometric gumbel h
     noncentral_f normal pareto poisson power randint random random_sample rayleigh standard_cauchy
     standard_exponential standard_gamma standard_normal standard_t triangular uniform vonmises wald
     weibull zipf"""
-_OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
 _SILENT = {*_ELEMENTWISE.split(), "rand", "randn"}
 
 
@@ -34,7 +34,7 @@ def _size(size: Any) -> tuple[Any, ...]:
 def _elementwise(given: dict[str, Any]) -> Any:
     if given.get("size") is not None:
         return _size(given["size"])
-    parameters = [x for name, x in given.items() if name not in _OPTIONS and x is not None]
+    parameters = [x for name, x in given.items() if name not in OPTIONS and x is not None]
     return tuple(common_extents([shape_of(x) for x in parameters]))
 
 
@@ -76,7 +76,7 @@ def draw(name: str, source: Any, /, *args: Any, **kwargs: Any) -> Any:
         return current().call(prelude.shuffle_by, [current().attribute(source, name), *args], {})
     method, spare = getattr(kind, name), _spare(kind)
     signature = inspect.signature(method)
-    samples = {p: 1 for p in signature.parameters if p not in ("axis", *_OPTIONS)}
+    samples = {p: 1 for p in signature.parameters if p not in ("axis", *OPTIONS)}
     samples |= _USUAL_SAMPLES | _SAMPLES.get(name, {})
     samples = {p: n for p, n in samples.items() if not _is_flag(signature.parameters.get(p))}
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from stepwell import CompileError, Location
+from stepwell import CompileError
 from stepwell.exporting import Exportable
 from stepwell.nesting import is_nest, keys_of
 from stepwell.results import is_plain
 from stepwell_numpy.captures import Place
 from stepwell_numpy.installed import signature_of
 from stepwell_numpy.signature import Span
+from stepwell_numpy.source import location_of
 from stepwell_numpy.translate import Translation
 
 
 def exportable(function: Any, call: Any, made: Translation, hidden: Sequence[Place]) -> Exportable:
-    location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+    location = location_of(function.__code__)
     if any(isinstance(feed, Span) for feed in made.signature.feeds()):
         cause = "an exported function takes contiguous arrays that do not overlap"
         raise CompileError(cause, location, "give copies as the examples")

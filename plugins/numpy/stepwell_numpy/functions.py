@@ -16,7 +16,7 @@ from stepwell_numpy.expressions import Closure, is_prelude
 from stepwell_numpy.failures import attempt
 from stepwell_numpy.flow import flow_of
 from stepwell_numpy.protocols import run_without_source
-from stepwell_numpy.source import tree_of
+from stepwell_numpy.source import location_of, tree_of
 from stepwell_numpy.statements import Frame
 from stepwell_numpy.trace import refuse
 
@@ -57,7 +57,7 @@ class Tracer:
         read: Any = getattr if is_prelude(function) else self.captures.read
         code = read(function, "__code__")
         if not is_prelude(function):
-            active().location = Location(code.co_filename, code.co_firstlineno)
+            active().location = location_of(code)
         if code.co_flags & _SUSPENDS:
             refuse(f"{function.__name__} is a coroutine, which is not supported")
         node = tree_of(code, function.__globals__)

@@ -161,7 +161,7 @@ def get_item(array: Array, key: Any) -> Any:
     if _is_element(view, key):
         return as_scalar(view)
     if any(isinstance(part, Array) for part in key_parts(key)):  # a 0-d array as an index copies
-        return memory.create(view.extents, memory.reader(view), memory.memory_order([view]))
+        return memory.copied(view)
     return view
 
 

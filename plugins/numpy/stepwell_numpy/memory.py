@@ -125,6 +125,11 @@ def create(extents: Sequence[Value], element: Reader, order: Sequence[int] | Non
     return create_all(extents, element, order)[0]
 
 
+def copied(array: Array) -> Array:
+    """A new array, whose axes lie in memory as this one's do."""
+    return create(array.extents, reader(array), memory_order([array]))
+
+
 def store(array: Array, element: Reader) -> None:
     """Write each element of a view. `element` sees all arrays as they were before."""
     trace, base = current(), array.base

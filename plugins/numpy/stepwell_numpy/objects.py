@@ -54,6 +54,10 @@ def with_value(value: Any, error: type[Exception], message: str) -> Any:
     return value
 
 
+def no_attribute(kind: type, name: str) -> str:
+    return f"'{kind.__name__}' object has no attribute '{name}'"
+
+
 def played_type(value: Any) -> type:
     """Its type, or the one that its class in the prelude plays."""
     kind: Any = python_type(value)
@@ -185,7 +189,7 @@ def _captured(captures: Captures, owner: Any, name: str) -> Any:
 def _or_missing(value: Any, kind: type, name: str) -> Any:
     if value is UNBOUND:
         return ABSENT
-    return with_value(value, AttributeError, f"'{kind.__name__}' object has no attribute '{name}'")
+    return with_value(value, AttributeError, no_attribute(kind, name))
 
 
 def is_plain_store(owner: Any, name: str) -> bool:
@@ -209,7 +213,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     is_slot = inspect.ismemberdescriptor(declared)
     if not is_slot and (hasattr(declared, "__get__") or hasattr(declared, "__set__")):
         refuse(f"assigning to {kind.__name__}.{name}, which the class computes, is not supported")
-    message = literal(f"'{kind.__name__}' object has no attribute '{name}'")
+    message = literal(no_attribute(kind, name))
     ensure(is_slot or bool(kind.__dictoffset__), AttributeError, message)
     if isinstance(owner, Instance):
         changing(owner.attributes)[name] = value

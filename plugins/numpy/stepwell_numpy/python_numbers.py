@@ -22,11 +22,17 @@ from stepwell_arith.types import F64, I64
 from stepwell_numpy.complex_support import holds_complex
 from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.kernels import float_divmod
-from stepwell_numpy.scalars import as_element, as_index, as_scalar, number_of, within_64_bits
+from stepwell_numpy.scalars import (
+    TOO_LARGE,
+    as_element,
+    as_index,
+    as_scalar,
+    number_of,
+    within_64_bits,
+)
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import python_type
 
-_TOO_LARGE = "the integer does not fit 64 bits"
 _MOST_TERMS = 16  # a larger polynomial is left to plain arithmetic
 _LOGIC = (operator.and_, operator.or_, operator.xor)
 _COMPARISONS = {getattr(operator, name): name for name in arith.PREDICATES}
@@ -115,7 +121,7 @@ def exact(operation: str, x: Value, y: Value) -> Value:
     least, greatest = interval(result)
     if not (LEAST <= least <= greatest <= GREATEST or _is_guarded_below(result, GREATEST)):
         ensure(
-            ~arith.overflows(to_int(x), to_int(y), operation=operation), OverflowError, _TOO_LARGE
+            ~arith.overflows(to_int(x), to_int(y), operation=operation), OverflowError, TOO_LARGE
         )
     is_simple = all(len(m) <= 4 and abs(c) <= GREATEST for m, c in result.terms.items())
     if is_simple and len(result.terms) <= _MOST_TERMS:
@@ -132,7 +138,7 @@ def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
         is_positive = current().assumes(1, y)
         ensure(is_positive or y.ne(0), ZeroDivisionError, "integer division or modulo by zero")
         if action is operator.floordiv and not is_positive:
-            ensure(x.ne(LEAST) | y.ne(-1), OverflowError, _TOO_LARGE)
+            ensure(x.ne(LEAST) | y.ne(-1), OverflowError, TOO_LARGE)
         if (y.constant or 0) > 0:
             return x // y if action is operator.floordiv else x % y
     if action in (operator.lshift, operator.rshift):
@@ -140,7 +146,7 @@ def _on_ints(action: Callable[..., Any], x: Value, y: Value) -> Value:
     result = action(to_int(x), to_int(y))
     if action is operator.lshift:
         is_kept = (result >> to_int(y)).eq(to_int(x)) & (result.ne(0) | x.eq(0))
-        ensure(is_kept, OverflowError, _TOO_LARGE)
+        ensure(is_kept, OverflowError, TOO_LARGE)
     return from_int(result)
 
 
@@ -174,9 +180,9 @@ def _integer_power(x: Value, y: Value) -> Value:
     wrapped = integer_power(to_int(x), to_int(y))
     estimate = power(convert(to_int(x), F64), convert(to_int(y), F64))
     # A result that has wrapped is at least 2**63 from the true one.
-    ensure(abs(abs(estimate) - abs(convert(wrapped, F64))) < 2.0**32, OverflowError, _TOO_LARGE)
+    ensure(abs(abs(estimate) - abs(convert(wrapped, F64))) < 2.0**32, OverflowError, TOO_LARGE)
     is_negative = (x < 0) & (y % 2).eq(1)
-    ensure((wrapped < 0).eq(is_negative), OverflowError, _TOO_LARGE)
+    ensure((wrapped < 0).eq(is_negative), OverflowError, TOO_LARGE)
     return from_int(wrapped)
 
 

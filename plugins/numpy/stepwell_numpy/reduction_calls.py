@@ -28,8 +28,7 @@ _WIDENED_BY_OUT = (np.add, np.multiply, np.minimum, np.maximum)
 
 
 def mask_for(array: Array, where: Any) -> Array:
-    is_castable = not isinstance(where, Array) or where.dtype.kind == "b"
-    ensure(is_castable, TypeError, "`where` must be an array of bools")
+    ufuncs.require_mask(where)
     return stretched(creation.asarray(where, bool), array.extents)
 
 

@@ -232,9 +232,8 @@ def _first_extreme(
         else identity(ufunc, dtype)
     )
     initial = [arith.constant(0, I64), worst]
-    return reduction.run(initial, step, merge, lambda *found: found[not wants_place], wants_place)[
-        0
-    ]
+    found = reduction.run(initial, step, merge, lambda *both: both[not wants_place], wants_place)
+    return found[0]
 
 
 def _empty_sequence(ufunc: np.ufunc) -> str:

@@ -99,7 +99,9 @@ _LEGACY = {
     **dict.fromkeys(("rand", "random", "random_sample"), _UNIFORM),
     "uniform": _GENERATOR["uniform"],
 }
-_OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out", "args")
+OPTIONS = ("self", "size", "dtype", "method", "endpoint", "out")
+"""The methods' parameters that are not those of a distribution."""
+_OPTIONS = (*OPTIONS, "args")
 
 
 def drawn(title: str, source: Any, args: Any, kwargs: Any, by_method: Callable[[], Any]) -> Any:

@@ -29,6 +29,8 @@ from stepwell_numpy.values import (
     python_type,
 )
 
+TOO_LARGE = "the integer does not fit 64 bits"
+
 
 def within_64_bits(number: Any) -> bool:
     return type(number) is not int or LEAST <= number <= GREATEST
@@ -44,7 +46,7 @@ def as_scalar(given: Any, fold: bool = False) -> Any:
     if not is_number(given):
         refuse(f"a {type(given).__name__} cannot be used as a number here")
     if not within_64_bits(given):
-        fail(OverflowError, "the integer does not fit 64 bits")
+        fail(OverflowError, TOO_LARGE)
     if type(given) is int:
         return Scalar(int, index(given))
     return Scalar(type(given), arith.constant(given, memory.type_of(np.dtype(type(given)))))
@@ -83,13 +85,13 @@ def as_index(given: Any, error: type[Exception] = OverflowError) -> Value:
         refuse("the type of this integer depends on a branch or a loop", "convert it with int()")
     if not isinstance(given, Symbolic):
         number = attempt(operator.index, given)
-        ensure(within_64_bits(number), error, "the integer does not fit 64 bits")
+        ensure(within_64_bits(number), error, TOO_LARGE)
         return index(number)
     if not (is_integer(given) or getattr(given, "kind", None) is bool):
         fail(TypeError, "only integers can be interpreted as an index")
     element = element_of(given)
     if element.type is U64:
-        ensure(element <= GREATEST, error, "the integer does not fit 64 bits")
+        ensure(element <= GREATEST, error, TOO_LARGE)
     return from_int(convert(element, I64))
 
 
@@ -144,9 +146,7 @@ def to_int_checked(element: Value) -> Value:
         return as_index(scalar_of(element if element.type is not BOOL else convert(element, I64)))
     wide = convert(element, F64)
     ensure(wide.eq(wide), ValueError, "cannot convert float NaN to integer")
-    ensure(
-        (wide >= -(2.0**63)) & (wide < 2.0**63), OverflowError, "the integer does not fit 64 bits"
-    )
+    ensure((wide >= -(2.0**63)) & (wide < 2.0**63), OverflowError, TOO_LARGE)
     return from_int(convert(wide, I64))
 
 

@@ -76,7 +76,7 @@ def _store_under_mask(selection: Selection, value: Any) -> bool:
 def _apart_from(target: Array, given: Any) -> Any:
     """What a loop of writes to the target can read as it was before."""
     if isinstance(given, Array) and given.base is target.base:
-        return memory.create(given.extents, memory.reader(given), memory.memory_order([given]))
+        return memory.copied(given)
     return given
 
 

@@ -11,12 +11,17 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
+from stepwell import Location
 from stepwell.sources import texts_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 _IMPORT = re.compile(r"(lazy )?(from [\w.]+ )?import [\w., ]+(#.*)?")
+
+
+def location_of(code: CodeType) -> Location:
+    return Location(code.co_filename, code.co_firstlineno)
 
 
 def tree_of(code: CodeType, namespace: dict[str, Any]) -> FunctionNode | None:

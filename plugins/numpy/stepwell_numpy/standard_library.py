@@ -1,24 +1,21 @@
-"""The rest of Python's own functions: those that take functions, and a few small modules."""
+"""Functions that take functions or iterators, those of the preludes, and a few small modules."""
 
 from __future__ import annotations
 
 import bisect
-import copy
-import dataclasses
 import functools
 import heapq
 import itertools
 import math
 import operator
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stepwell.convention import ABSENT
-from stepwell.nesting import is_nest, rebuilt
+from stepwell.nesting import is_nest
 from stepwell_numpy import (
     creation,
     lists,
@@ -29,40 +26,31 @@ from stepwell_numpy import (
     prelude_itertools,
 )
 from stepwell_numpy.constants import computed
-from stepwell_numpy.containers import fresh, give_up, owned
-from stepwell_numpy.control import either, is_option, is_unbound, over_options
-from stepwell_numpy.expressions import Closure
+from stepwell_numpy.containers import give_up
+from stepwell_numpy.control import either, is_option, is_unbound
 from stepwell_numpy.failures import attempt, ensure
 from stepwell_numpy.iteration import (
     Generator,
     Items,
     collected,
     enumerated,
-    items_of,
     iterable_of,
     mapped,
     unrolled,
     zipped,
 )
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.operands import as_array
 from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
-from stepwell_numpy.scalars import as_index, constant_flag, constant_int, number_of, truth
+from stepwell_numpy.scalars import as_index, constant_int, number_of, truth
 from stepwell_numpy.table import implements, implements_if_present, traced
-from stepwell_numpy.templates import ScalarSlot
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import (
     Array,
     Instance,
-    Scalar,
     Symbolic,
-    is_constant,
-    is_growing,
-    parts_of,
     python_type,
 )
 
-_COPY_HOOKS = ("__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__")
 _ITERTOOLS = """accumulate batched chain compress count cycle dropwhile islice pairwise repeat
     starmap takewhile zip_longest"""
 _TRACED: Any = {
@@ -224,103 +212,8 @@ def _vectorize(pyfunc: Any, otypes: Any = None) -> Any:
     return objects.bound(prelude.vectorized, pyfunc, otypes)
 
 
-def _python_order(reverse: bool, *columns: Any) -> Any:
-    parts = (list(each) if each.dtype.kind == "c" else each.tolist() for each in columns)
-    listed = list(zip(*parts, strict=True))
-    return np.array(sorted(range(len(listed)), key=listed.__getitem__, reverse=reverse), np.intp)
-
-
-def _columns(keys: Any) -> list[Any]:
-    """Each part of tuples on its own, as one array for all would round large integers."""
-    samples = keys[0].samples if is_growing(keys) else keys
-    widths = {len(key) if isinstance(key, tuple) else 0 for key in samples}
-    if len(widths) > 1:
-        refuse("sorting tuples of different lengths is not supported")
-    kinds = {python_type(key) for each in samples for key in getattr(each, "options", [each])}
-    if {int, float} <= kinds:  # one array would round the integers
-        return [
-            lists.as_arrays(collected(mapped(traced(part), items_of(keys))), if_empty=float)
-            for part in (prelude.nearest_float, prelude.rounding_error)
-        ]
-    if not any(widths):
-        is_plain = is_growing(keys) and isinstance(keys[0].item, ScalarSlot)
-        return [lists.as_arrays(keys, if_empty=keys[0].item.kind if is_plain else float)]
-    parts = (mapped(operator.itemgetter(at), items_of(keys)) for at in range(widths.pop()))
-    return [column for part in parts for column in _columns(collected(part))]
-
-
-def _order_of(keys: Any, reverse: Any) -> Any:
-    """Python itself sorts, so that ties and NaN come out as they do there."""
-    is_reversed = constant_flag(reverse, "`reverse`")
-    firsts = [key[0] for key in keys if type(key) is tuple and key and type(key[0]) is str]
-    keys = firsts if len(set(firsts)) == len(keys) else keys  # as of a dict's items
-    if is_constant(keys):
-        return computed(
-            lambda known: sorted(range(len(known)), key=known.__getitem__, reverse=is_reversed),
-            keys,
-        )
-    order = Row(lambda reverse, *columns: columns[0].shape[:1]).of(_python_order, "sorted")
-    return over_options(lambda *each: order(is_reversed, *map(as_array, each)), *_columns(keys))
-
-
-implements(_order_of)(_order_of)
 implements(refuse)(refuse)
 implements(give_up)(give_up)
-implements(sorted)(
-    lambda iterable, /, *, key=None, reverse=False: traced(prelude.in_order)(
-        _order_of, iterable, key, reverse
-    )
-)
-
-
-@implements(copy.copy)
-def _shallow_copy(x: Any) -> Any:
-    return _copied(x, lambda part: part)
-
-
-@implements(copy.deepcopy)
-def _deep_copy(x: Any) -> Any:
-    memo: dict[int, Any] = {}
-
-    def deep(value: Any) -> Any:
-        if id(value) not in memo:
-            memo[id(value)] = value, over_options(partial(_copied, inner=deep), value)
-        return memo[id(value)][1]
-
-    return deep(x)
-
-
-def _replaced(obj: Any, /, **changes: Any) -> Any:
-    if dataclasses.is_dataclass(python_type(obj)):
-        own = getattr(python_type(obj), "__replace__", None)
-        if getattr(own, "__module__", None) == dataclasses.__name__:
-            return objects.replaced(obj, **changes)
-    name = "_replace" if is_nest(obj) and hasattr(obj, "_fields") else "__replace__"
-    ensure(hasattr(python_type(obj), name), TypeError, "replace() does not support this object")
-    return current().call(current().attribute(obj, name), (), changes)
-
-
-implements_if_present(copy, "replace", _replaced)
-
-
-def _copied(value: Any, inner: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Array):
-        return creation.copy(value)
-    if is_growing(value):
-        return collected(mapped(inner, items_of(value)))
-    if is_nest(value):
-        return owned(rebuilt(fresh(value), [inner(part) for part in parts_of(value)]))
-    has_hook = any(objects.has_special(value, name) for name in _COPY_HOOKS)
-    if isinstance(value, Instance) and not has_hook and objects.played_type(value) is value.label:
-        held = {name: inner(part) for name, part in fresh(value.attributes).items()}
-        return Instance(value.label, (owned(held, has_slots=True),))
-    if isinstance(value, Scalar | Closure):
-        return value
-    if isinstance(value, Symbolic):
-        refuse(f"copying this {python_type(value).__name__} is not supported")
-    return computed(lambda same: same, value)
-
-
 implements(np.poly1d)(lambda c_or_r: objects.bound(np.polyval, creation.array(c_or_r)))
 implements(method="is_integer")(traced(prelude.is_integer))
 implements(method="tolist")(lists.to_list)

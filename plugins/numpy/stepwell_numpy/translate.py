@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stepwell import Builder, CompileError, Function, Location, Module, Value
-from stepwell.convention import CarriedParam, Convention, FixedResult
+from stepwell import Builder, CompileError, Function, Module, Value
+from stepwell.convention import CarriedParam, Convention
 from stepwell.nesting import leaves_of, unflatten
+from stepwell.results import FixedResult
 from stepwell_numpy.captures import Captures, Place, Snapshot
 from stepwell_numpy.functions import Tracer
 from stepwell_numpy.inputs import Inputs, Key, Knowledge
@@ -16,6 +17,7 @@ from stepwell_numpy.lists import as_arrays
 from stepwell_numpy.outside import Changed, Outside, Updates
 from stepwell_numpy.results import Exporter
 from stepwell_numpy.signature import Groups, Signature, kind_of, overlapping
+from stepwell_numpy.source import location_of
 from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Restart, Trace, Unreachable, Untracked
 from stepwell_numpy.values import Array
 
@@ -51,7 +53,7 @@ class Translator:
         self.function, self.table, self.fastmath = function, table, fastmath
         self.call, self.knowledge = call, knowledge
         self.given = leaves_of(call)
-        self.location = Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self.location = location_of(function.__code__)
         self.groups: Groups = ()
         self.equal: dict[Key, Key] = {}
         self.changed, self.has_runs = Changed(), False

@@ -152,6 +152,11 @@ def _any_negative(given: Any) -> Value:
     return reduce_over(given.extents, none, lambda *a: a[-1] | (read(a[:-1]) < 0), arith.or_)[0]
 
 
+def require_mask(given: Any) -> None:
+    is_castable = not isinstance(given, Array) or given.dtype.kind == "b"
+    ensure(is_castable, TypeError, "`where` must be an array of bools")
+
+
 def write(
     out: Array, kernel: Kernel, operands: Sequence[Any], dtypes: Sequence[DType], mask: Any
 ) -> None:
@@ -164,8 +169,7 @@ def write(
     if mask is True:
         memory.store(out, element)
         return
-    is_castable = not isinstance(mask, Array) or mask.dtype.kind == "b"
-    ensure(is_castable, TypeError, "`where` must be an array of bools")
+    require_mask(mask)
     chosen, old = reading(unlisted(mask), np.dtype(bool), out.extents), memory.reader(out)
     memory.store(out, lambda point: arith.select(chosen(point), element(point), old(point)))
 

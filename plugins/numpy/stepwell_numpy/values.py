@@ -21,7 +21,7 @@ PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 class Symbolic:
-    """Known only at run time. `protocols.py` gives these the operators of what they stand for."""
+    """Known only at run time. `python_type` says what it stands for."""
 
     parts: Sequence[Any] = ()
     """For one that is made of other values, those."""
