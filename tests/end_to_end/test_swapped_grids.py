@@ -41,6 +41,8 @@ def test_any_number_of_steps(function, backend):
     compiled, u = stepwell.jit(function, backend=backend), np.arange(19 * 21.0).reshape(19, 21) % 7
     for steps in (5, 0, 1, 4):
         assert_matches(compiled, u, steps)
+    for shape in ((9, 12), (6, 6), (20, 7)) if backend == "llvm" else ():  # at run-time extents
+        assert_matches(compiled, u[: shape[0], : shape[1]].copy(), 3)
     loops = compiled.compiler.lower(compiled.frontend.translate(u, 5), "schedule.share").walk()
     carries_grids = any(op.regions and len(op.results) >= 3 for op in loops)
     assert carries_grids == (function is not failing)
@@ -57,3 +59,13 @@ def test_a_copy_that_a_branch_hands_on_is_not_the_grid():
         return total
 
     assert_matches(overwrites_the_copy, np.arange(400.0).reshape(20, 20) % 7, 6)
+
+
+def test_a_window_may_turn_out_empty():
+    def smooth(u, steps):
+        for _ in range(steps):
+            u[1:-1, 1:-1] += u[2:, 1:-1] - u[1:-1, :-2]
+
+    compiled = stepwell.jit(smooth)
+    for shape in ((30, 31), (29, 33), (2, 9), (9, 1), (0, 4), (3, 3)):
+        assert_matches(compiled, np.arange(np.prod(shape), dtype=float).reshape(shape) ** 2, 3)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 
 from stepwell import Context, Function, Op, Region, Replacement, Rewriter, Rule, Type, Value, active
@@ -175,7 +174,7 @@ def run(function: Function, context: Context) -> Function:
     values = [*function.body.params, *(v for op in function.body.walk() for v in op.results)]
     if gpu.launch in function.body.axioms or any(v.type.space != HOST for v in roots(values)):
         return function
-    for rewriter in (Swapper(largest=math.inf), KernelMerger(), RowSharer()):
+    for rewriter in (Swapper(), KernelMerger(), RowSharer()):
         function = rewriter.apply(function)
     placement = Placement(sink_reads(function))
     return _Offloader(placement).function(placement.function, on_host=_notes(placement))

@@ -22,8 +22,6 @@ from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
 from stepwell_schedule.substitution import take_newest_steps_last
 from stepwell_schedule.swap_buffers import Swapper
 
-_LARGEST_SWAPPED = 4 << 20  # bytes: two such grids fit the last cache
-
 
 def _through_loops(function: Function, context: Context) -> Function:
     threads = context.target.threads
@@ -43,7 +41,7 @@ def _through_loops(function: Function, context: Context) -> Function:
 
 def _run(function: Function, context: Context) -> Function:
     threads = context.target.threads
-    function = KernelMerger().apply(Swapper(_LARGEST_SWAPPED).apply(function))
+    function = KernelMerger().apply(Swapper().apply(function))
     if function.attrs.get("distinct"):
         if for_ in function.body.axioms:
             function = _through_loops(function, context)

@@ -94,7 +94,8 @@ class Strips(Widener, ABC):
         if extent.constant is not None:
             return bool(extent.constant > self.native and extent.constant % self.native)
         is_light = costs.weight(kernel.ops) < _LIGHTEST_WITHOUT_TAIL  # as it takes a third copy
-        return self.is_repeated and is_light and not kernel.read.isdisjoint(kernel.written)
+        is_in_place = not kernel.read.isdisjoint(kernel.written)
+        return self.is_repeated and (not self.can_mask or (is_light and is_in_place))
 
     def _with_overlap(self, axis: Value, width: int) -> None:
         """The last vector is computed first and written last, so its repeats change nothing.
@@ -119,11 +120,17 @@ class Strips(Widener, ABC):
             with self.inside(held, Lanes(axis, last)):
                 self.run(ops)
 
-        def masked() -> None:
-            with self.inside({axis: [index(0)]}, Lanes(axis, width, extent, alignment=width)):
+        def partly(first: Value, real: Value) -> None:
+            with self.inside({axis: [first]}, Lanes(axis, width, real)):
                 self.run(ops)
 
-        branch(extent >= width, overlapped, masked)
+        def short() -> None:
+            if self.can_mask:
+                partly(index(0), extent)
+            else:
+                for_range(0, extent, lambda at: partly(at, index(1)))
+
+        branch(extent >= width, overlapped, short)
 
     def strip(
         self,

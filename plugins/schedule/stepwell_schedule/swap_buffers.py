@@ -7,16 +7,16 @@ An update whose window was staged is such a copy too. What lies outside the wind
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stepwell import Body, Effect, Function, Op, Replacement, Rewriter, Rule, Value, active
+from stepwell import Body, Effect, Function, Op, Region, Replacement, Rewriter, Rule, Value, active
 from stepwell.structure import CARRIES, boolean, branch, is_control
-from stepwell_affine.algebra import choose
+from stepwell_affine.algebra import choose, maximum
 from stepwell_affine.ranges import form
-from stepwell_arith.types import size_of
-from stepwell_buffer.axioms import alloc, allocate, copy, for_each, map_, read, write
+from stepwell_buffer.axioms import alloc, allocate, copy, dim, for_each, map_, read, write
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
@@ -57,15 +57,29 @@ def _window(op: Op) -> tuple[Value, list[int]] | None:
     return None if None in corner else (last.buffer, corner)  # type: ignore[return-value]
 
 
+def _covers(kernel: Op, buffer: Value) -> bool:
+    """Whether its extents are the buffer's."""
+
+    def is_extent(axis: int, extent: Value) -> bool:
+        if (known := buffer.type.shape[axis]) is not None:
+            return bool(extent.constant == known)
+        if made := buffer.made_by(alloc):
+            return made.operands[axis] is extent
+        asked = extent.made_by(dim)
+        return asked is not None and (asked.operands[0], asked.attrs["axis"]) == (buffer, axis)
+
+    is_alike = len(kernel.operands) == len(buffer.type.shape)
+    return is_alike and all(itertools.starmap(is_extent, enumerate(kernel.operands)))
+
+
 def _copied(op: Op) -> tuple[Value, list[int], Value] | None:
     """The target, its corner and the source, if the op only copies all of a buffer."""
     work = [each for each in op.regions[0].ops if each.effects] if op.axiom is map_ else []
     if [each.axiom for each in work] != [read, write] or not (window := _window(op)):
         return None
     source = Access.of(work[0])
-    is_whole = source.buffer.type.shape == tuple(extent.constant for extent in op.operands)
     is_copy = work[1].operands[1] is work[0].result and source.coordinates == op.regions[0].params
-    return (*window, source.buffer) if is_whole and is_copy else None
+    return (*window, source.buffer) if is_copy and _covers(op, source.buffer) else None
 
 
 def _writes(op: Op, buffer: Value) -> bool:
@@ -87,39 +101,47 @@ def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
             users = [each for each in ops if source in each.uses]
             between = ops[ops.index(users[0]) + 1 : at]
             is_stage = users[1:] == [op] and _window(users[0]) == (source, [0] * len(corner))
-            is_whole = is_stage and source.type.shape == tuple(
-                n.constant for n in users[0].operands
-            )
+            is_whole = is_stage and _covers(users[0], source)
             if is_whole and not any(target in each.uses for each in between):
                 yield _Turn(target, source, users[0], corner, op, is_staged=True)
-        elif target in made and target.type is source.type and not any(corner):
+        elif target in made and target.type is source.type and _covers(op, target):
             writer = next((each for each in ops[at + 1 :] if _writes(each, source)), None)
             users = [each for each in ops if target in each.uses]
             is_kept = users[0] is op and all(_only_reads(each, target) for each in users[1:])
-            if writer and is_kept and (window := _window(writer)):
+            if writer and is_kept and not any(corner) and (window := _window(writer)):
                 yield _Turn(source, target, writer, window[1], op, is_staged=False)
 
 
-def _copy_frame(turn: _Turn, target: Value, source: Value) -> None:
+def _copy_frame(turn: _Turn, window: Sequence[Value], target: Value, source: Value) -> None:
     """One kernel for each axis, over what lies before and after the window along it."""
-    sizes = [extent.constant for extent in turn.kernel.operands]
+    sizes, shape = [maximum(size, 0) for size in window], extents_of(target)
     for axis, (first, size) in enumerate(zip(turn.corner, sizes, strict=True)):
 
-        def point(*at: Value, axis: int = axis, first: int = first, size: int = size) -> None:
+        def point(*at: Value, axis: int = axis, first: int = first, size: Value = size) -> None:
             inside = [i + start for i, start in zip(at[:axis], turn.corner, strict=False)]
             place = [*inside, choose(at[axis] < first, at[axis], at[axis] + size), *at[axis + 1 :]]
             target[place] = source[place]
 
-        shape = target.type.shape
         for_each([*sizes[:axis], shape[axis] - size, *shape[axis + 1 :]], point)
 
 
-class Swapper(SparingRewriter):
-    """`largest` is the most bytes of a grid for which a second one is worth its room in cache."""
+def _has_steady_frame(turn: _Turn, region: Region) -> bool:
+    return sum(_writes(op, turn.grid) for op in region.ops) == 1
 
-    def __init__(self, largest: float) -> None:
+
+def _repays(turn: _Turn, region: Region) -> bool:
+    count = math.prod(costs.sizes(turn.grid))
+    window = math.prod(costs.typical(form(size)) for size in turn.kernel.operands)
+    if not turn.is_staged:  # with no frame, the copy may serve only its own point, and merge away
+        return _FEWEST_ELEMENTS <= count <= 2 * window < 2 * count
+    may_be_narrow = any(size.constant is None for size in turn.kernel.operands)
+    is_cheap = not may_be_narrow or _has_steady_frame(turn, region)
+    return is_cheap and _FEWEST_ELEMENTS <= count <= 2 * window
+
+
+class Swapper(SparingRewriter):
+    def __init__(self) -> None:
         super().__init__(())
-        self.largest = largest
         self.plans: dict[Op, list[_Turn]] = {}
 
     def spares(self, op: Op) -> bool:
@@ -136,24 +158,16 @@ class Swapper(SparingRewriter):
     def _plan(self, loop: Op) -> list[_Turn]:
         (region,), found = loop.regions, dict[Value, _Turn]()
         for turn in _turns(region.ops) if costs.trips(loop) >= _FEWEST_TRIPS else ():
-            grid, sizes = turn.grid, [extent.constant for extent in turn.kernel.operands]
-            is_plain = grid in region.captures and (grid.op is None or grid.made_by(alloc))
-            if not (is_plain and may_copy(grid) and grid.type.is_dense):
-                continue
+            grid = turn.grid
+            is_plain = (grid.op is None or grid.made_by(alloc)) and grid.type.is_dense
+            is_steady = region.captures.keys() >= {grid, *turn.kernel.operands}
             is_passed_on = not {grid, turn.temporary}.isdisjoint((*loop.operands, *region.yields))
-            if None in (*sizes, *grid.type.shape) or is_passed_on:
-                continue
-            count = math.prod(grid.type.shape)
-            fits = _FEWEST_ELEMENTS <= count <= self.largest / size_of(grid.type.element)
             is_apart = all(
                 turn.kernel not in (x.kernel, x.copying) and turn.copying is not x.kernel
                 for x in found.values()
             )
-            # Without a frame, a copy may serve only its own point, and merging then removes it.
-            is_window = count <= 2 * math.prod(sizes) and (
-                turn.is_staged or math.prod(sizes) < count
-            )
-            if fits and is_window and is_apart:
+            is_legal = is_plain and may_copy(grid) and is_steady and is_apart and not is_passed_on
+            if is_legal and _repays(turn, region):
                 found.setdefault(grid, turn)
         return list(found.values()) if found and is_transparent(Kernel(loop)) else []
 
@@ -164,12 +178,9 @@ class Swapper(SparingRewriter):
         (region,), active().location = op.regions, op.location
         grids = self.all(turn.grid for turn in turns)
         spares = [allocate(grid.type.element, extents_of(grid)) for grid in grids]
-        has_steady_frame = {
-            turn.grid: sum(_writes(each, turn.grid) for each in region.ops) == 1 for turn in turns
-        }
         for turn, grid, spare in zip(turns, grids, spares, strict=True):
-            if has_steady_frame[turn.grid]:
-                _copy_frame(turn, spare, grid)
+            if _has_steady_frame(turn, region):
+                _copy_frame(turn, self.all(turn.kernel.operands), spare, grid)
 
         def trip(*args: Value) -> list[Value]:
             count = len(region.params)
@@ -184,8 +195,8 @@ class Swapper(SparingRewriter):
                         break
                     if each is turn.kernel:
                         _fill(new, turn, fresh)
-                        if not has_steady_frame[turn.grid]:
-                            _copy_frame(turn, fresh, old)
+                        if not _has_steady_frame(turn, region):
+                            _copy_frame(turn, self.all(turn.kernel.operands), fresh, old)
                         new.values[turn.grid] = fresh
                         break
                 else:
