@@ -62,6 +62,8 @@ def outcomes(seeds):
 
 
 def main(words):
+    if not words or not all(word.replace(":", "", 1).isdigit() for word in words):
+        return __doc__
     os.environ["STEPWELL_CACHE"] = "0"
     seeds, counts = collections.deque(), collections.Counter()
     for word in words:

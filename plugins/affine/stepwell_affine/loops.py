@@ -172,8 +172,9 @@ def reduce(*operands: Type, regions: Sequence[Region], rank: int, **decisions: A
 
     The first region takes the coordinates and the accumulators, and yields the next accumulators.
     The second merges two sets of accumulators. Merging must be associative and commutative with
-    the first values as its identity, because the grid may be split over lanes and threads. For a
-    fold that keeps its order, use `for`.
+    the first values as its identity, because the grid may be split over lanes and threads. Each
+    set of accumulators still meets its points in rising order. For a fold that keeps one order over
+    all points, use `for`.
     """
     require(type(rank) is int and 0 <= rank < len(operands), "`rank` leaves no accumulator")
     require_indices(*operands[:rank])
