@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Final
 
 from stepwell.errors import IRError, Location
-from stepwell.types import Type
+from stepwell.types import BOOL, Type
 
 if TYPE_CHECKING:
     from stepwell.axiom import Axiom
@@ -58,6 +58,8 @@ class Value:
         self.serial = next(_serials)  # a value is always younger than those it depends on
         self.memo: Any = None  # for the plugin that owns the type, to cache what it derives
         self.constant: Any = op.attrs.get("value") if op and op.axiom.name == "const" else None
+        if self.constant.__class__ is bool and getattr(type, "element", type) is not BOOL:
+            self.constant = int(self.constant)  # an integer type takes True for 1
 
     def made_by(self, axiom: Axiom) -> Op | None:
         """The op that has this value as a result, if it is an instance of `axiom`."""

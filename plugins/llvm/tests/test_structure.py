@@ -148,3 +148,17 @@ def test_a_type_that_nothing_lowers_is_named():
     text = "swir 1 func @f(%i: index) { return %i }"
     with pytest.raises(CompileError, match="no phase lowers the type index"):
         Compiler().backend.code(testing.parse(text))
+
+
+def test_true_is_one_in_an_integer_constant():
+    text = """swir 1
+    func @f(%x: f32) {
+      %p = mem.slot : ptr<f32>
+      mem.store(%p, %x)
+      %count = const [value=true] : i64
+      %v = mem.load(%p, %count) : vec<f32, 4>
+      %first = arith.extract(%v) [lane=0]
+      return %first
+    }"""
+    compiler = Compiler()
+    assert compiler.compile(compiler.parse(text))(np.float32(2.5)) == 2.5

@@ -12,7 +12,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from stepwell import Location, Value, active
+from stepwell import Location, Value
 from stepwell_numpy.calls import Calls
 from stepwell_numpy.control import either
 from stepwell_numpy.expressions import Expressions
@@ -23,7 +23,7 @@ from stepwell_numpy.flow import (
     as_ifs,
 )
 from stepwell_numpy.scalars import as_index, truth
-from stepwell_numpy.trace import MAX_VALUES, current, refuse
+from stepwell_numpy.trace import current, refuse, take_steps
 from stepwell_numpy.values import IRRELEVANT, UNBOUND
 
 JUMP, RESULT = "<jump>", "<result>"
@@ -51,8 +51,7 @@ class Blocks(Expressions):
         """Run statements and `then`, as far as no jump leaves them. `needed` is read afterwards."""
         for at, statement in enumerate(statements):
             self.at(statement)
-            if len(active().homes) > MAX_VALUES:
-                refuse("the function is too large once its loops and helpers are unrolled")
+            take_steps()
             statement = as_ifs(statement) if isinstance(statement, ast.Match) else statement
             rest = partial(self.block, statements[at + 1 :], needed, then)
             if isinstance(statement, ast.If) and (

@@ -27,7 +27,7 @@ from stepwell_numpy.objects import has_special, special
 from stepwell_numpy.python_numbers import exact
 from stepwell_numpy.scalars import as_index, number_of
 from stepwell_numpy.table import implements
-from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Unroll, current, refuse
+from stepwell_numpy.trace import MAX_UNROLLED, NeedsConstant, Unroll, current, refuse, take_steps
 from stepwell_numpy.values import (
     Array,
     Choice,
@@ -81,6 +81,7 @@ class Items(Symbolic):
         count: int = current().constant(self.length, "the length of this sequence")
         if count > MAX_UNROLLED:
             refuse(f"this would unroll {count} trips; the limit is {MAX_UNROLLED}", "use an array")
+        take_steps(count)
         return [self.start + number for number in range(count)]
 
     def unrolled(self) -> list[Any]:

@@ -22,7 +22,7 @@ from stepwell_numpy.calls import Calls
 from stepwell_numpy.failures import attempt
 from stepwell_numpy.iteration import unrolled
 from stepwell_numpy.scalars import constant_int, truth
-from stepwell_numpy.trace import MAX_VALUES, current, refuse
+from stepwell_numpy.trace import MAX_VALUES, current, refuse, take_steps
 from stepwell_numpy.values import Scalar, Symbolic, is_number
 
 _USE_A_FILE = "define the function in a file or a notebook cell, so that its source can be read"
@@ -44,6 +44,7 @@ class StandIn:
         active().location = Location(caller.f_code.co_filename, caller.f_lineno)
         if len(active().homes) > MAX_VALUES // 4:  # every loop unrolls, so an endless one gets here
             refuse("the function has no source, and its loops unroll too far", _USE_A_FILE)
+        take_steps()
         return _wrapped(self._calls, action(*_unwrapped(args)))
 
     def __getattr__(self, name: str) -> Any:

@@ -19,6 +19,7 @@ from stepwell_numpy.values import Base
 from stepwell_tensor.axioms import is_tensor
 
 MAX_VALUES = 400_000
+MAX_STEPS = 200_000
 MAX_UNROLLED = 4096
 """Trips of a loop that has to be unrolled."""
 
@@ -71,7 +72,7 @@ class Trace:
         self.errors: dict[str, Callable[..., BaseException]] = {}
         self.callbacks: dict[str, Callable[..., Sequence[Any]]] = {}
         self.guards: dict[Value, None] = {}
-        self.clock = itertools.count()
+        self.clock, self.steps = itertools.count(), 0
         # These are for `containers.py`.
         self.records: dict[int, tuple[object, Any]] = {}
         self.journal: tuple[Any, dict[Any, Any]] = {}, {}
@@ -239,3 +240,11 @@ def current() -> Trace:
         return _current.get()
     except LookupError:
         raise CompileError("a traced array is used after its function was compiled") from None
+
+
+def take_steps(count: int = 1) -> None:
+    """Steps are counted as well as values, since a loop may only repeat what is already built."""
+    trace = current()
+    trace.steps += count
+    if trace.steps > MAX_STEPS or len(trace.builder.homes) > MAX_VALUES:
+        refuse("the function is too large once its loops and helpers are unrolled")

@@ -229,3 +229,15 @@ def test_an_integer_too_large_to_compute():
     for function in (power, shift):
         with pytest.raises(stepwell.CompileError, match="more than 1,048,576 bits"):
             stepwell.jit(function)(2**70)
+
+
+@pytest.mark.parametrize("has_source", [True, False])
+def test_loops_that_unroll_too_far_are_refused_though_they_build_nothing(has_source, monkeypatch):
+    def pairs(a):
+        return [y for y in tuple(a) for _ in tuple(a)][-1]
+
+    monkeypatch.setattr("stepwell_numpy.trace.MAX_STEPS", 500)
+    function = pairs if has_source else eval("lambda a: [y for y in a for _ in a][-1]")
+    assert stepwell.jit(function)(np.arange(5)) == 4
+    with pytest.raises(stepwell.CompileError, match="too large"):
+        stepwell.jit(function)(np.arange(30))
