@@ -124,6 +124,12 @@ def object_at(address: int) -> Any:
     return ctypes.cast(int(address), ctypes.py_object).value
 
 
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+"""The address in a capsule, given the capsule and its name."""
+
+
 def assemble(result: Result, values: Sequence[Any], args: Any, copies: bool = False) -> Any:
     """The meaning of a result. Unless it `copies`, its arrays are views of the values."""
     return _Assembler(values, args, copies, {}).make(result)

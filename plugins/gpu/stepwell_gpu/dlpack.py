@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepwell.results import capsule_pointer
+
 CUDA, CUDA_MANAGED = 2, 13
 """Values of `DLDeviceType`."""
 
@@ -34,9 +36,6 @@ _DTYPES = {
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
@@ -89,7 +88,7 @@ def imported(array: Any, stream: int) -> Layout:
     except TypeError:  # before DLPack 1.0, which cannot say that an array is writeable
         capsule = array.__dlpack__(stream=stream)
     name = _name_of(capsule)
-    at, writeable = _pointer_of(capsule, name), False
+    at, writeable = capsule_pointer(capsule, name), False
     if name == _VERSIONED:
         major, _, flags = _HEADER.unpack_from(_MEMORY, at)
         if major != 1:
@@ -139,7 +138,7 @@ class DeviceArray:
         memory.owner = layout.owner
         capsule = layout.over(memory, layout.address - 1).__dlpack__(max_version=max_version)
         name = _name_of(capsule)
-        tensor = _pointer_of(capsule, name) + _HEADER.size * (name == _VERSIONED)
+        tensor = capsule_pointer(capsule, name) + _HEADER.size * (name == _VERSIONED)
         _DEVICE.pack_into(_MEMORY, tensor + _DEVICE_OFFSET, *self._device)
         return capsule
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import stepwell
+from stepwell.results import capsule_pointer
 from stepwell_gpu import dlpack
 from stepwell_gpu.testing import BACKEND, device, to_host, watching
 from stepwell_gpu.twins import uploaded
@@ -239,7 +240,7 @@ class Tensor(ctypes.Structure):
 def test_a_capsule_is_what_the_standard_says(version, name, header):
     layout = dlpack.Layout.like(np.empty((2, 3), np.float32, "F"), 0x7F00, None)
     capsule = dlpack.DeviceArray(layout, 3).__dlpack__(stream=1, max_version=version)
-    tensor = Tensor.from_address(dlpack._pointer_of(capsule, name) + header)
+    tensor = Tensor.from_address(capsule_pointer(capsule, name) + header)
     assert (tensor.data + tensor.byte_offset, tensor.device[:], tensor.ndim) == (0x7F00, [2, 3], 2)
     assert (tensor.shape[:2], tensor.strides[:2]) == ([2, 3], [1, 2])
 

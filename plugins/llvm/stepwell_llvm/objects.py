@@ -15,6 +15,7 @@ import numpy as np
 
 from stepwell import CompileError, Function, Value
 from stepwell.binding import ABSENT
+from stepwell.results import capsule_pointer
 from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import convert
 from stepwell_arith.types import I32, I64, U8
@@ -73,11 +74,8 @@ def verify_layouts() -> None:
 
 
 def numpy_function(row: int) -> int:
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
     table = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    return word_at(unwrap(table, None) + row * WORD)
+    return word_at(capsule_pointer(table, None) + row * WORD)
 
 
 def call_numpy(name: str, *args: Value | int) -> Value:

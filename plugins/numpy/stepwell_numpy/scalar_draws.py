@@ -20,6 +20,7 @@ from stepwell import Value, active
 from stepwell.binding import Same
 from stepwell.callbacks import CFunction, Recipe
 from stepwell.convention import ScalarParam
+from stepwell.results import capsule_pointer
 from stepwell.structure import boolean
 from stepwell_affine.axioms import from_int
 from stepwell_arith.axioms import constant
@@ -163,14 +164,9 @@ def _addresses(source: Any, symbol: str) -> Sequence[Value]:
     return cache[key]
 
 
-_unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
 def _look_up(kept: Keepsakes, place: int, source: Any, symbol: str, is_own: bool) -> Any:
     """No other thread can reach a generator that the call has made, so that needs no lock."""
     is_legacy = type(source) is np.random.RandomState
     kept.held[place] = bits = source._bit_generator if is_legacy else source.bit_generator
     lock = 0 if is_own else id(bits.lock)
-    return _c_function(symbol), lock, _unwrap(bits.capsule, b"BitGenerator")
+    return _c_function(symbol), lock, capsule_pointer(bits.capsule, b"BitGenerator")

@@ -24,7 +24,7 @@ from stepwell_numpy.shapes import permuted, with_unit_axes
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, python_type
 from stepwell_tensor.failures import OUT_OF_BOUNDS
-from stepwell_tensor.lookups import from_end_if_negative
+from stepwell_tensor.lookups import from_end_if_negative, merge_ranges
 
 INTP = np.dtype(np.intp)
 
@@ -51,14 +51,11 @@ def extremes(numbers: Array) -> list[Value]:
     dtype = signed if signed.kind == "i" else INTP
     read = reading(ordered, dtype, ordered.extents)
 
-    def merge(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
-        return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
-
     def step(_: Point, at: Point, so_far: Sequence[Value]) -> list[Value]:
-        return merge(so_far[0], so_far[1], read(at), read(at))
+        return merge_ranges(so_far[0], so_far[1], read(at), read(at))
 
     initial = [arith.constant(number, memory.type_of(dtype)) for number in (0, -1)]
-    found = masks.map_reduce([], ordered.extents, initial, step, merge)
+    found = masks.map_reduce([], ordered.extents, initial, step, merge_ranges)
     return [from_int(convert(number, I64)) for number in found]
 
 
