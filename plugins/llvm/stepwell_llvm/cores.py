@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from stepwell import ConfigError
 
 MOST_THREADS = 1024
+AFFINITY_BYTES = MOST_THREADS // 8
 
 
 def thread_count(root: Path = Path("/")) -> int:

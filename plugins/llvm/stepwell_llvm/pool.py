@@ -17,6 +17,7 @@ from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import where
 from stepwell_arith.types import I64
 from stepwell_llvm import axioms as machine
+from stepwell_llvm.cores import AFFINITY_BYTES
 from stepwell_llvm.record import ALARM, CALL_WORDS, INTERRUPTED, OWNER, WORD
 from stepwell_llvm.words import (
     CACHE_LINE,
@@ -39,10 +40,12 @@ from stepwell_llvm.words import (
     write,
 )
 
-# The pool's first cache line describes the job, and its second is for callers alone.
+# The pool's first cache line describes the job, and its second is for callers alone. The third
+# has the last caller's core, which seldom changes.
 STATE, TASK, CALL, ARGS, TEAM, STATUS, FAILED, SEATS = range(0, 8 * WORD, WORD)
 BUSY, FAILURE_LOCK, THREADS = range(CACHE_LINE, CACHE_LINE + 3 * WORD, WORD)
-POOL_SIZE = 2 * CACHE_LINE
+CORE = 2 * CACHE_LINE
+POOL_SIZE = 3 * CACHE_LINE
 
 # The state word counts jobs in its high half, and the workers inside the job in its low bits.
 JOB, OPEN, INSIDE = 1 << 32, 1 << 31, (1 << 31) - 1
@@ -75,11 +78,38 @@ def _spin(spins: Value) -> Value:
     return spins + 1
 
 
+def _note_core() -> None:
+    core = call_for_int("sched_getcpu")
+    when(core.ne(read(_at(CORE))), lambda: write(_at(CORE), core))
+
+
+def _leave_callers_core() -> None:
+    """Linux may wake a worker on its caller's core, and leave both there beside an idle one for
+    seconds. Barring that core for a moment moves the worker, and pins it nowhere."""
+
+    def move() -> None:
+        def with_bits(bits: Value) -> None:
+            write(place, bits)
+            do("sched_setaffinity", 0, AFFINITY_BYTES, mask)  # refused if no core is left
+
+        place = mask + (core >> 6) * WORD
+        allowed = read(place)
+        with_bits(allowed & ~(word(1) << (core & 63)))
+        with_bits(allowed)
+
+    def leave() -> None:
+        when(call_for_int("sched_getaffinity", 0, AFFINITY_BYTES, mask).eq(0), move)
+
+    core, mask = call_for_int("sched_getcpu"), machine.scratch(words=AFFINITY_BYTES // WORD)
+    when((core >= 0) & core.eq(read(_at(CORE), atomic=True)), leave)
+
+
 class Pool:
     """`threads` builds the size of the team, the caller included."""
 
-    def __init__(self, threads: Callable[[], Word], is_interruptible: bool) -> None:
+    def __init__(self, threads: Callable[[], Word], triple: str, is_interruptible: bool) -> None:
         self.threads, self.is_interruptible = threads, is_interruptible
+        self.is_linux = "linux" in triple
 
     def functions(self) -> list[Function]:
         builders = (self.parallel, self.start, self.forget_workers, self.work, self.serve)
@@ -141,6 +171,8 @@ class Pool:
             for field, value in {TASK: task, CALL: record, ARGS: args, TEAM: team}.items():
                 write(_at(field), value)
             write(_at(STATUS), 0)
+            if self.is_linux:
+                _note_core()
             each_below(team, lambda thread: self._deal(thread, team, count))
             atomic("add", _at(STATE), JOB + OPEN)
             each_below(team, self._wake, start=1)
@@ -255,6 +287,9 @@ class Pool:
                     either(spins >= SPINS_BEFORE_SLEEP, lambda: sleep(done), lambda: _spin(spins)),
                 ]
 
+            if self.is_linux:
+                is_due = (spins % SPINS_PER_YIELD).eq(0)
+                when(is_due, _leave_callers_core)
             now = read(_at(STATE), atomic=True)
             return [boolean(True), *branch(is_new(now, done), join, idle)]
 

@@ -55,7 +55,7 @@ def symbols(remember: Remember) -> dict[str, int]:
 
 def _write() -> bytes:
     """The names of its functions on one line, then their LLVM IR."""
-    pool = Pool(lambda: host().target.threads, is_interruptible=True)
+    pool = Pool(lambda: host().target.threads, host().triple, is_interruptible=True)
     built = [*Heap().functions(), *objects.functions(), *interrupts.functions(), *pool.functions()]
     return "\n".join([" ".join(each.name for each in built), text_of(built)]).encode()
 

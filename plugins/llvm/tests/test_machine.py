@@ -45,9 +45,8 @@ def test_vectors_have_the_machines_width(description, width, mark):
 @pytest.mark.parametrize(("name", "spin"), [("avx512", "pause"), ("neon", "isb")])
 def test_the_runtime_compiles(name, spin):
     machine = Machine(*MACHINES[name][0])
-    assert spin in machine.assembly(
-        emitted([*Heap().functions(), *Pool(lambda: 4, is_interruptible=True).functions()], machine)
-    )
+    pool = Pool(lambda: 4, machine.triple, is_interruptible=True)
+    assert spin in machine.assembly(emitted([*Heap().functions(), *pool.functions()], machine))
 
 
 def test_text_that_llvm_rejects_is_an_error():

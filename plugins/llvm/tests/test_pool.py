@@ -164,6 +164,27 @@ def test_the_environment_sets_the_team_which_a_forked_child_has_too(count):
     assert out.split() == [count, count, "0", count]
 
 
+CROWDED = """
+cores, threads = os.sched_getaffinity(0), [int(each) for each in os.listdir("/proc/self/task")]
+for thread in threads:
+    os.sched_setaffinity(thread, {min(cores)})
+print(team(12))
+for thread in threads[1:]:
+    os.sched_setaffinity(thread, cores)
+print(team(12))
+while any(os.sched_getaffinity(thread) != cores for thread in threads[1:]):
+    os.sched_yield()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do workers change cores")
+def test_workers_on_their_callers_core_work_and_end_up_unpinned():
+    env = os.environ | {"STEPWELL_NUM_THREADS": "3"}
+    command = [sys.executable, "-c", SCRIPT.partition("if child")[0] + CROWDED]
+    out = subprocess.check_output(command, input=MEETING, text=True, env=env, timeout=120)
+    assert out.split() == ["3"] * 3
+
+
 @pytest.mark.parametrize("given", ["0", "-1", "two", "1.5", "100000"])
 def test_a_bad_thread_count_is_refused(monkeypatch, given):
     monkeypatch.setenv("STEPWELL_NUM_THREADS", given)

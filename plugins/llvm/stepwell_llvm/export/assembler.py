@@ -12,7 +12,7 @@ from stepwell_affine.loops import spawn
 from stepwell_arith.axioms import minimum
 from stepwell_arith.operators import where
 from stepwell_llvm import axioms as machine
-from stepwell_llvm.cores import MOST_THREADS
+from stepwell_llvm.cores import AFFINITY_BYTES, MOST_THREADS
 from stepwell_llvm.emitter import Emitter
 from stepwell_llvm.export.entry import RELEASE, RUN, CEntry
 from stepwell_llvm.export.header import header
@@ -24,8 +24,6 @@ from stepwell_llvm.pool import Pool
 from stepwell_llvm.record import WORD
 from stepwell_llvm.words import STATE, call, call_for_int, either, word
 
-_AFFINITY_BYTES = MOST_THREADS // 8
-
 
 def export(
     program: Exportable, name: str | None, rules: Sequence[Rule], processor: Machine
@@ -35,7 +33,8 @@ def export(
     interface, polls = Interface(program, name), Polls(module, is_interruptible=False)
     runtime = Heap().functions()
     if spawn in module.axioms:
-        runtime += Pool(lambda: _team(processor), is_interruptible=False).functions()
+        pool = Pool(lambda: _team(processor), processor.triple, is_interruptible=False)
+        runtime += pool.functions()
     alone = Emitter(module, rules, processor.triple, polls)
     alone.text()  # which finds the ways to fail
     after_fork = [each.name for each in runtime if each.name.startswith("stepwell_forget_")]
@@ -68,10 +67,10 @@ def _team(processor: Machine) -> Value:
     """STEPWELL_NUM_THREADS, or the threads that were planned for if the process has the cores."""
     usual = word(processor.target.threads)
     if "linux" in processor.triple:
-        mask = machine.scratch(words=_AFFINITY_BYTES // WORD)
-        is_known = call_for_int("sched_getaffinity", 0, _AFFINITY_BYTES, mask).eq(0)
+        mask = machine.scratch(words=AFFINITY_BYTES // WORD)
+        is_known = call_for_int("sched_getaffinity", 0, AFFINITY_BYTES, mask).eq(0)
         cores = either(
-            is_known, lambda: call_for_int("__sched_cpucount", _AFFINITY_BYTES, mask), lambda: usual
+            is_known, lambda: call_for_int("__sched_cpucount", AFFINITY_BYTES, mask), lambda: usual
         )
         usual = minimum(usual, cores)
     text = call("getenv", machine.text(value="STEPWELL_NUM_THREADS"))
