@@ -2,7 +2,7 @@
 
 Each task takes a block of columns and a block of rows. For each block of steps, it packs its
 columns into panels that stay in the second cache, and passes a few rows at a time over them. Rows
-whose steps lie a large power of two apart are copied too.
+of a large transposed matrix, or whose steps lie a large power of two apart, are packed too.
 
 vector  the axis of the columns; `lanes` is the width of a panel
 unroll  the height of the tile, on the axis of the rows
@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from stepwell import Op, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum, product
-from stepwell_affine.axioms import floordiv, index, rem
+from stepwell_affine.axioms import Index, floordiv, index, rem
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import at_most
 from stepwell_arith.types import size_of
@@ -37,6 +37,8 @@ _FEWEST_ROWS_TO_PACK = 16
 _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
 _HEAVIEST_STEP = 12
+_MOST_UNPACKED_STEPS = 256  # of a transposed row, each of which takes a cache line
+_FEWEST_COLUMNS_TO_PACK = 128
 _TILES_PER_PACKING = 8
 _CACHE_SETS_APART = 2048  # bytes
 
@@ -110,6 +112,11 @@ def decide(kernel: Kernel, site: Site) -> None:
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)
 
 
+class _Span(NamedTuple):
+    start: Value
+    length: Value
+
+
 @dataclass(frozen=True)
 class _Blocks:
     """A range cut into `count` blocks of `size`, the last of which may be shorter."""
@@ -125,139 +132,173 @@ class _Blocks:
         size = maximum(ceildiv(ceildiv(total, wanted), multiple), 1) * multiple
         return _Blocks(total, size, maximum(ceildiv(total, size), 1))
 
-    def span(self, number: Value) -> tuple[Value, Value]:
-        """The start and length of one block."""
+    def span(self, number: Value) -> _Span:
         if self.count.constant == 1:
-            return index(0), self.total
-        return number * self.size, minimum(self.size, self.total - number * self.size)
+            return _Span(index(0), self.total)
+        return _Span(number * self.size, minimum(self.size, self.total - number * self.size))
 
 
-class _Emitter:
+class _Plan:
+    """What is packed, and how the steps, the columns and the rows are cut into blocks."""
+
     def __init__(self, kernel: Kernel, site: Site) -> None:
         roles, given = _roles(kernel), kernel.op.attrs
         assert roles
-        self.kernel, self.parts, self.roles = kernel, Separated(kernel), roles
+        self.kernel, self.site, self.parts, self.roles = kernel, site, Separated(kernel), roles
         self.lanes, self.height = given["lanes"], given["unroll"][roles.rows]
+        self.threads = site.target.threads if given["threads"] else 1
         self.batch_axes = [axis for axis in range(len(kernel.axes)) if axis not in roles[:2]]
-        extents = [kernel.extents[axis] for axis in kernel.axes]
-        self.batch = [extents[axis] for axis in self.batch_axes]
-        rows, columns = extents[roles.rows], extents[roles.columns]
-        is_dense = all(kernel.stride(a, kernel.axes[roles.columns]) == 1 for a in roles.panels)
-        is_reread = not at_most(rows, self.height) and any(map(self._evicts_itself, roles.panels))
-        self.packs = is_reread or not (is_dense and at_most(rows, _FEWEST_ROWS_TO_PACK))
-        self.scattered_rows = [
-            access
-            for access in roles.lines
-            if self._evicts_itself(access) and not at_most(columns, 2 * self.lanes)
-        ]
+        self.batch = [kernel.op.operands[axis] for axis in self.batch_axes]
+        rows, columns = (kernel.op.operands[axis] for axis in roles[:2])
+        self.packed_columns = roles.panels if self._packs_columns(rows) else []
+        self.packed_rows = [access for access in roles.lines if self._packs_rows(access, columns)]
+        self.steps = self._step_blocks(rows)
+        self.columns = self._column_blocks(rows, columns)
+        self.rows = self._row_blocks(rows)
 
-        # The rows of one tile fill half of the first cache, and the panels half of the second.
-        target, length = site.target, self.parts.extents[0]
-        most_steps = max(target.l1_cache // 2 // (_MOST_ROWS + 2) // kernel.widest, 16)
-        self.steps = _Blocks.of(length, maximum(ceildiv(length, most_steps), 1), 1)
-        column_bytes = costs.guess(minimum(self.steps.size, most_steps)) * kernel.widest
-        panels = max(target.l2_cache // 2 // (column_bytes * len(roles.panels) * self.lanes), 1)
-        wanted = maximum(ceildiv(columns, panels * self.lanes), 1)
-        self.columns = _Blocks.of(columns, wanted, self.lanes)
-        self.rows = _Blocks.of(rows, self._row_blocks(rows, site), self.height)
+    def _packs_columns(self, rows: Value) -> bool:
+        reads, axis = self.roles.panels, self.kernel.axes[self.roles.columns]
+        is_dense = all(self.kernel.stride(access, axis) == 1 for access in reads)
+        is_reread = not at_most(rows, self.height) and any(map(self._evicts_itself, reads))
+        return is_reread or not (is_dense and at_most(rows, _FEWEST_ROWS_TO_PACK))
+
+    def _packs_rows(self, access: Access, columns: Value) -> bool:
+        if self._evicts_itself(access):
+            return not at_most(columns, 2 * self.lanes)
+        is_transposed = self.kernel.stride(access, self.kernel.axes[self.roles.rows]) == 1
+        is_short = at_most(self.parts.extents[0], _MOST_UNPACKED_STEPS)
+        return is_transposed and not (is_short or at_most(columns, _FEWEST_COLUMNS_TO_PACK - 1))
 
     def _evicts_itself(self, access: Access) -> bool:
         """Whether the steps of a read fall in so few sets of the cache that none of it stays."""
         stride = self.kernel.stride(access, self.parts.loops[0])
         return bool(stride and stride * size_of(access.op.result.type) % _CACHE_SETS_APART == 0)
 
-    def _row_blocks(self, rows: Value, site: Site) -> Value:
-        least = maximum(ceildiv(rows, _ROWS_PER_TASK), 1)
-        if not self.kernel.op.attrs["threads"]:
-            return least
-        threads = site.target.threads
+    def _step_blocks(self, rows: Value) -> _Blocks:
+        """The rows of one tile fill half of the first cache, and packed ones span two panels.
+
+        Few rows mostly wait for their columns, which fewer steps let them read in longer runs.
+        """
+        room = self.site.target.l1_cache // 2 // (_MOST_ROWS + 2) // self.kernel.widest
+        is_short = self.packed_rows or at_most(rows, _FEWEST_ROWS_PER_TASK)
+        self.most_steps, length = max(room // 2 if is_short else room, 16), self.parts.extents[0]
+        return _Blocks.of(length, maximum(ceildiv(length, self.most_steps), 1), 1)
+
+    def _column_blocks(self, rows: Value, columns: Value) -> _Blocks:
+        """The panels fill half of the second cache. Threads that cannot share rows share these."""
+        steps = costs.guess(minimum(self.steps.size, self.most_steps))
+        panel = steps * self.kernel.widest * len(self.roles.panels) * self.lanes
+        width = max(self.site.target.l2_cache // 2 // panel, 1) * self.lanes
+        least = maximum(ceildiv(columns, width), 1)
+        is_low = index(product([*self.batch, rows])) < self.threads * _FEWEST_ROWS_PER_TASK
+        even = ceildiv(least, self.threads) * self.threads
+        return _Blocks.of(columns, choose(is_low, even, least), self.lanes)
+
+    def _row_blocks(self, rows: Value) -> _Blocks:
+        least, threads = maximum(ceildiv(rows, _ROWS_PER_TASK), 1), self.threads
+        if threads == 1:
+            return _Blocks.of(rows, least, self.height)
         others = maximum(product([*self.batch, self.columns.count]), 1)
-        is_large = index(costs.work(self.kernel)) > 256 * site.grain
+        is_large = index(costs.work(self.kernel)) > 256 * self.site.grain
         wanted = ceildiv(choose(is_large, _TASKS_PER_THREAD * threads, threads), others)
         count = maximum(least, wanted)
         even = choose((count * others % threads).eq(0), count, ceildiv(count, threads) * threads)
-        return maximum(least, minimum(even, rows // _FEWEST_ROWS_PER_TASK))
+        most = rows // _FEWEST_ROWS_PER_TASK
+        return _Blocks.of(rows, maximum(least, minimum(even, most)), self.height)
 
     def emit(self) -> None:
         grid = [*self.batch, self.rows.count, self.columns.count]
         threads = tuple(range(len(grid))) if self.kernel.op.attrs["threads"] else ()
-        for_each(grid, self._task, expansion="map", threads=threads)
+        for_each(grid, lambda *at: _Task(self, *at).run(), expansion="map", threads=threads)
 
-    def _task(self, *numbers: Value) -> None:
-        *batch, row_block, column_block = numbers
-        (top, height), (left, width) = self.rows.span(row_block), self.columns.span(column_block)
-        parts, lanes = self.parts, self.lanes
 
-        def point(i: Value, j: Value) -> list[Value]:
-            place = dict(zip(self.batch_axes, batch, strict=True))
-            place |= {self.roles.rows: top + i, self.roles.columns: left + j}
-            return [place[axis] for axis in sorted(place)]
+class _Panels:
+    """Copies of some reads for a block of steps, `width` rows or columns side by side."""
 
-        shape = [self.columns.size // lanes, self.steps.size, lanes]
-        packed = {a.op: allocate(a.op.result.type, shape) for a in self.roles.panels if self.packs}
-        shape = [self.steps.size, index(self.height * _TILES_PER_PACKING)]
-        lines = {a.op: allocate(a.op.result.type, shape) for a in self.scattered_rows}
-        sums = [allocate(v.type, [self.rows.size, self.columns.size]) for v in parts.op.results]
+    def __init__(self, plan: _Plan, reads: Sequence[Access], size: Value, width: int) -> None:
+        self.plan, self.width = plan, width
+        shape = [ceildiv(size, width), plan.steps.size, index(width)]
+        self.copies = {each.op: allocate(each.op.result.type, shape) for each in reads}
+        self.along_steps = any(plan.kernel.stride(a, plan.parts.loops[0]) == 1 for a in reads[:1])
 
-        def block(number: Value) -> None:
-            first, count = self.steps.span(number)
+    def fill(self, steps: _Span, count: Value, point: Callable[[Value], Sequence[Value]]) -> None:
+        def copy(k: Value, at: Value) -> None:
+            for op, panels in self.copies.items():
+                element = self.plan.parts.inner_value(op.result, point(at), steps.start + k)
+                panels[at // self.width, k, at % self.width] = element
 
-            def pack(k: Value, j: Value) -> None:
-                for op, panels in packed.items():
-                    element = parts.inner_value(op.result, point(index(0), j), first + k)
-                    panels[j // lanes, k, j % lanes] = element
+        if self.copies:
+            order = (1, 0) if self.along_steps else (0, 1)
+            _in_lanes([steps.length, count], copy, self.width, order=order)
 
-            def tile(above: Value, row: Value, j: Value) -> None:
-                i = above + row
-                reads: dict[Op, Callable[[Value], Value]] = {
-                    op: partial(lambda panels, k: panels[j // lanes, k, j % lanes], panels)
-                    for op, panels in packed.items()
-                } | {op: partial(lambda held, k: held[k, row], held) for op, held in lines.items()}
-                own = parts.part(point(i, j), first, count, reads)
-                total = branch(
-                    number > 0, lambda: parts.merge(*(s[i, j] for s in sums), *own), lambda: own
-                )
+    def reads(self, at: Value) -> dict[Op, Callable[[Value], Value]]:
+        def element(panels: Value, k: Value) -> Value:
+            return panels[at // self.width, k, at % self.width]
 
-                def keep() -> None:
-                    for partial_sums, value in zip(sums, total, strict=True):
-                        partial_sums[i, j] = value
+        return {op: partial(element, panels) for op, panels in self.copies.items()}
 
-                is_last = (number + 1).eq(self.steps.count)
-                branch(is_last, lambda: parts.finish(point(i, j), total), keep)
 
-            settled: dict[str, Any] = {"expansion": "map", "vector": 1, "lanes": lanes}
-            if packed:
-                for_each([count, width], pack, order=self._packing_order(), **settled)
+def _in_lanes(extents: Sequence[Value], body: Callable[..., None], lanes: int, **rest: Any) -> None:
+    for_each(extents, body, expansion="map", vector=1, lanes=lanes, **rest)
 
-            def tiles(above: Value, rows: Value) -> None:
-                def hold(k: Value, row: Value) -> None:
-                    for op, held in lines.items():
-                        at = point(above + row, index(0))
-                        held[k, row] = parts.inner_value(op.result, at, first + k)
 
-                if lines:
-                    for_each([count, rows], hold, expansion="map", order=(0, 1), threads=())
-                unroll = (self.height, 1)
-                for_each(
-                    [rows, width], partial(tile, above), order=(0, 1), unroll=unroll, **settled
-                )
+class _Task:
+    """One block of rows by one block of columns."""
 
-            if lines:
-                group = self.height * _TILES_PER_PACKING
-                for_range(0, height, lambda at: tiles(at, minimum(group, height - at)), step=group)
-            else:
-                tiles(index(0), height)
+    def __init__(self, plan: _Plan, *numbers: Value) -> None:
+        *self.batch, row_block, column_block = numbers
+        self.plan, parts = plan, plan.parts
+        self.rows, self.columns = plan.rows.span(row_block), plan.columns.span(column_block)
+        self.panels = _Panels(plan, plan.packed_columns, plan.columns.size, plan.lanes)
+        self.group = plan.height * _TILES_PER_PACKING
+        native = plan.kernel.native_lanes(plan.site.target)
+        self.lines = _Panels(plan, plan.packed_rows, index(self.group), native)
+        self.sums = [
+            allocate(v.type, [plan.rows.size, plan.columns.size]) for v in parts.op.results
+        ]
 
-        for_range(0, self.steps.count, block)
+    def point(self, i: Index, j: Index) -> list[Value]:
+        roles, place = self.plan.roles, dict(zip(self.plan.batch_axes, self.batch, strict=True))
+        place |= {roles.rows: self.rows.start + i, roles.columns: self.columns.start + j}
+        return [place[axis] for axis in sorted(place)]
 
-    def _packing_order(self) -> tuple[int, int]:
-        along_steps = self.kernel.stride(self.roles.panels[0], self.parts.loops[0]) == 1
-        return (1, 0) if along_steps else (0, 1)
+    def run(self) -> None:
+        for_range(0, self.plan.steps.count, self._take_steps)
+
+    def _take_steps(self, block: Value) -> None:
+        plan, height, width = self.plan, self.rows.length, self.columns.length
+        steps = plan.steps.span(block)
+
+        def tiles(above: Value, rows: Value) -> None:
+            self.lines.fill(steps, rows, lambda row: self.point(above + row, 0))
+            tile = partial(self._tile, block, steps, above)
+            _in_lanes([rows, width], tile, plan.lanes, order=(0, 1), unroll=(plan.height, 1))
+
+        self.panels.fill(steps, width, lambda j: self.point(0, j))
+        if plan.packed_rows:
+            group = self.group
+            for_range(0, height, lambda at: tiles(at, minimum(group, height - at)), step=group)
+        else:
+            tiles(index(0), height)
+
+    def _tile(self, block: Value, steps: _Span, above: Value, row: Value, j: Value) -> None:
+        i, parts = above + row, self.plan.parts
+        own = parts.part(self.point(i, j), *steps, self.panels.reads(j) | self.lines.reads(row))
+        total = branch(
+            block > 0, lambda: parts.merge(*(sums[i, j] for sums in self.sums), *own), lambda: own
+        )
+
+        def keep() -> None:
+            for sums, value in zip(self.sums, total, strict=True):
+                sums[i, j] = value
+
+        is_last = (block + 1).eq(self.plan.steps.count)
+        branch(is_last, lambda: parts.finish(self.point(i, j), total), keep)
 
 
 def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
-    emitter = _Emitter(kernel, site)
-    branch(emitter.rows.total > 0, emitter.emit)
+    plan = _Plan(kernel, site)
+    branch(plan.rows.total > 0, plan.emit)
     return ()
 
 
