@@ -14,7 +14,14 @@ LOOKUPS = [
     lambda table, x, k: table[np.clip(np.rint(k - x).astype(int) + 1, 0, 9)],
     lambda table, x, k: table[np.ceil(x[x > k]).astype(int)],
 ]
-COMPILED = [stepwell.jit(lookup) for lookup in LOOKUPS]
+
+
+def partly(lookup):
+    """No loop uses all the indices, so they are checked beforehand."""
+    return stepwell.jit(lambda table, x, k: lookup(table, x, k)[1:] * 2)
+
+
+COMPILED = [partly(lookup) for lookup in LOOKUPS]
 ODD = [np.nan, np.inf, -np.inf, 1e300, 3e9, 0.0, 9.5, 10.0, -10.0, -11.0]
 
 
@@ -35,7 +42,7 @@ def test_the_elements_and_the_errors_are_numpys(compiled, odd, k):
 @pytest.mark.parametrize("compiled", COMPILED)
 def test_the_usual_pass_converts_nothing(compiled):
     module = compiled.frontend.translate(np.ones(10), np.ones(301), np.float64(1))
-    ops = compiled.compiler.lower(module, "tensor.fuse").walk()
+    ops = compiled.compiler.lower(module, "schedule.share").walk()
     ranges = [op for op in ops if op.axiom.name == "affine.reduce" and len(op.results) == 2]
     assert all(op.result.type.kind == "f" for op in ranges)
     assert ranges or compiled is COMPILED[2]

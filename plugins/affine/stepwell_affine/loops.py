@@ -174,7 +174,7 @@ def reduce(*operands: Type, regions: Sequence[Region], rank: int, **decisions: A
     The second merges two sets of accumulators. Merging must be associative and commutative with
     the first values as its identity, because the grid may be split over lanes and threads. Each
     set of accumulators still meets its points in rising order. For a fold that keeps one order over
-    all points, use `for`.
+    all points, use `for`. If checks fail at several points, any one of them counts.
     """
     require(type(rank) is int and 0 <= rank < len(operands), "`rank` leaves no accumulator")
     require_indices(*operands[:rank])
@@ -183,7 +183,8 @@ def reduce(*operands: Type, regions: Sequence[Region], rank: int, **decisions: A
     require(len(regions) == 2, "it needs a step region and a merge region")
     require_region(regions[:1], operands, initial)
     require_region(regions[1:], initial * 2, initial)
-    require(not any(r.effects & ~Effect.READ for r in regions), "its regions may only read")
+    others = regions[0].effects & ~Effect.FAIL | regions[1].effects
+    require(not others & ~Effect.READ, "its regions may only read, and its step may check")
     return initial
 
 

@@ -20,6 +20,7 @@ from stepwell_affine import shorthands
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.integers import ON_INTEGERS
 from stepwell_affine.loops import fold, reduce, reduce_extents
+from stepwell_affine.wrapping import take_wrapped_index, wrap_when_checking
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import I64
 
@@ -59,8 +60,9 @@ def lower_arithmetic(new: Rewriter, op: Op) -> Value:
     return ON_INTEGERS[op.axiom](op, *new.all(op.operands))
 
 
-RULES = [lower_constant, lower_decided_comparison, lower_arithmetic]
-_LOWERED = [axiom for each in RULES for axiom in each.axioms]
+_LOWERINGS = [lower_constant, lower_decided_comparison, lower_arithmetic]
+_LOWERED = [axiom for each in _LOWERINGS for axiom in each.axioms]
+RULES = [wrap_when_checking, take_wrapped_index, *_LOWERINGS]
 
 
 def _run(function: Function, context: Context) -> Function:

@@ -29,6 +29,10 @@ def where(condition: Value, x: Any, y: Any) -> Value:
     return arith.select(condition, *coerced(x, y))
 
 
+def merge_ranges(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
+    return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
+
+
 def broadcast(x: Value, lanes: int | None) -> Value:
     """A scalar in every lane. A vector stays as it is."""
     return x if lanes == lanes_of(x.type) else splat(x, type=with_lanes(x.type, lanes))

@@ -119,6 +119,8 @@ def select_between_cheap_branches(op: Op) -> Replacement:
     if not (is_plain and all(map(_is_cheap, op.regions))):
         return None
     test = op.operands[0]
+    if test.made_by(arith.unlikely) and op.effects:  # the branch is there to spare a check
+        return None
     sides = map(_speculated, op.regions, (~test, test))
     return [select(test, x, y) for select, x, y in zip(selects, *sides, strict=True)]
 

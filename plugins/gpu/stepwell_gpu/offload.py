@@ -21,6 +21,7 @@ from stepwell_gpu.results import downloaded, element_from_device, in_one_point
 from stepwell_gpu.rows import RowSharer
 from stepwell_gpu.sinking import sink_reads
 from stepwell_mem.axioms import HOST
+from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.swap_buffers import Swapper
@@ -174,7 +175,7 @@ def run(function: Function, context: Context) -> Function:
     values = [*function.body.params, *(v for op in function.body.walk() for v in op.results)]
     if gpu.launch in function.body.axioms or any(v.type.space != HOST for v in roots(values)):
         return function
-    for rewriter in (Swapper(), KernelMerger(), RowSharer()):
+    for rewriter in (FloatBounder(), Swapper(), KernelMerger(), RowSharer()):
         function = rewriter.apply(function)
     placement = Placement(sink_reads(function))
     return _Offloader(placement).function(placement.function, on_host=_notes(placement))

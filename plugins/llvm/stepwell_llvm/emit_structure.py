@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 from stepwell import CompileError, Op, Region, Value, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
+from stepwell_arith.axioms import unlikely
 from stepwell_arith.types import lanes_of
 from stepwell_llvm.emit_polls import poll
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
 
 if TYPE_CHECKING:
     from stepwell_llvm.polling import Stretch
+
+_SELDOM = '!prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 @rule(const)
@@ -31,7 +34,8 @@ def emit_check(out: Emitter, op: Op) -> Any:
 @rule(if_)
 def emit_branch(out: Emitter, op: Op) -> Any:
     starts, join = [out.fresh("then"), out.fresh("else")], out.fresh("join")
-    out.do(f"br i1 {out[op.operands[0]]}, label %{starts[0]}, label %{starts[1]}")
+    hint = f", {_SELDOM}" if op.operands[0].made_by(unlikely) else ""
+    out.do(f"br i1 {out[op.operands[0]]}, label %{starts[0]}, label %{starts[1]}{hint}")
     incoming = []
     for start, region in zip(starts, op.regions, strict=True):
         out.begin(start)
@@ -88,8 +92,7 @@ def _emit_in_stretches(
 
     following = _emit_trips(out, region, first, test=lambda: below(near))
     pause, done = out.fresh("pause"), out.fresh("done")
-    weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
-    out.do(f"br i1 {below(out[bound])}, label %{pause}, label %{done}, {weights}")
+    out.do(f"br i1 {below(out[bound])}, label %{pause}, label %{done}, {_SELDOM}")
     out.begin(pause)
     poll(out)
     out.do(f"br label %{close(following)}, !llvm.loop {out.as_it_stands()}")

@@ -101,6 +101,7 @@ class Work:
         if (counter := Counter.of(op)) is None:
             return math.inf
         span = self.range_of(counter.bound)[1] - self.range_of(op.operands[0])[0]
+        span = min(span, _block_size(op.operands[0], counter.bound))
         return max(span, 0) // counter.step + 1 if span < 2**_MOST_BITS else math.inf
 
     def range_of(self, value: Value, depth: int = 0) -> Range:
@@ -130,6 +131,14 @@ class Work:
         apply = _MONOTONE.get(op.axiom)
         corners = [apply(a, b) for a in x for b in y] if apply else [*x, *y]
         return min(corners), max(corners)
+
+
+def _block_size(start: Value, stop: Value) -> float:
+    """The constant n, if `stop` is the lesser of `start + n` and something."""
+    clipped = stop.made_by(arith.minimum)
+    sums = [side.made_by(arith.add) for side in (clipped.operands if clipped else ())]
+    sizes = [op.operands[1].constant for op in sums if op and op.operands[0] is start]
+    return min(filter(None, sizes), default=math.inf)
 
 
 def is_routine(function: Function) -> bool:

@@ -63,7 +63,9 @@ def _clamped(given: Any, extent: Value, least: int) -> Value:
 
     if trace.assumes(0, at):
         return forward()
-    return backward() if trace.assumes(at, -1) else choose(at < 0, backward(), forward())
+    if trace.assumes(at, -1):
+        return backward()
+    return maximum(minimum(choose(at < 0, at + extent, at), last), least)
 
 
 def trips(start: Value, stop: Value, step: Value, is_ascending: bool | None) -> Value:

@@ -12,7 +12,7 @@ from stepwell import Value, active
 from stepwell_affine.algebra import choose, product
 from stepwell_affine.axioms import from_int, index
 from stepwell_arith import axioms as arith
-from stepwell_arith.operators import convert
+from stepwell_arith.operators import convert, merge_ranges
 from stepwell_arith.types import I64
 from stepwell_numpy import indexing, masks, memory
 from stepwell_numpy.failures import ensure
@@ -24,7 +24,7 @@ from stepwell_numpy.shapes import permuted, with_unit_axes
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, python_type
 from stepwell_tensor.failures import OUT_OF_BOUNDS
-from stepwell_tensor.lookups import from_end_if_negative, merge_ranges
+from stepwell_tensor.lookups import from_end_if_negative
 
 INTP = np.dtype(np.intp)
 

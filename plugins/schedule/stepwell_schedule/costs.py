@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from stepwell import Op, Target, Value
 from stepwell.structure import CARRIES, if_
-from stepwell_affine.axioms import INDEX, floordiv, max_, min_, rem
+from stepwell_affine.axioms import INDEX, floordiv, from_int, max_, min_, rem
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
 from stepwell_affine.ranges import form, interval
-from stepwell_arith.axioms import LANEWISE
-from stepwell_arith.types import is_scalar, size_of
+from stepwell_arith.axioms import LANEWISE, cast
+from stepwell_arith.types import I64, is_scalar, kind_of, size_of
 from stepwell_buffer.axioms import read, write
 from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.kernel import Kernel, loops_of, span_of, steering_of, step_of
@@ -22,6 +22,8 @@ WIDEST_SHUFFLED_STRIDE = 4
 
 UNKNOWN_EXTENT = 256
 _GATHERED_ELEMENT = 2.0
+_INDEX_FROM_A_LANE = 4.0
+_CONVERTED_IN_A_LANE = 10.0  # between a float and an i64
 _STEP_LATENCY = 4.0  # of a scalar accumulator
 _MERGE_ACROSS_LANES = 20.0
 _MEMORY_WEIGHT = 2
@@ -76,6 +78,11 @@ def trips(op: Op) -> int:
     return math.prod(map(guess, loops_of(op).values()))
 
 
+def _converts_i64(op: Op) -> bool:
+    types = op.operands[0].type, op.result.type
+    return I64 in types and "f" in map(kind_of, types)
+
+
 class Estimate:
     """The cost of a leaf kernel with one loop, or none, in lanes.
 
@@ -85,6 +92,7 @@ class Estimate:
     def __init__(self, kernel: Kernel, target: Target, order: Sequence[Value], lane: Value | None):
         self.kernel, self.lanes = kernel, max(target.vector_bytes // kernel.widest, 1)
         self.has_masks = kernel.narrowest >= target.narrowest_masked_access
+        self.gathers_singly = target.vector_bytes < 64 and from_int in kernel.op.regions[0].axioms
         self.trips = {axis: guess(extent) for axis, extent in kernel.extents.items()}
         self.trips |= {
             op.regions[0].params[0]: trips(op) for op in kernel.op.walk() if op.axiom is for_
@@ -131,7 +139,9 @@ class Estimate:
         if lane is not None or not own:
             return cost, across
         cost += count * _STEP_LATENCY * trips(op)
-        if own[-1] not in self.kernel.unmaskable:
+        is_ragged = not self.kernel.is_outer(*loops_of(op).values())
+        is_sparse_row = self.gathers_singly and is_ragged and from_int in step_of(op).axioms
+        if own[-1] not in self.kernel.unmaskable and not is_sparse_row:
             wide, inner = self._cost(step_of(op).ops, around + own, own[-1])
             wide += count * _MERGE_ACROSS_LANES * len(op.results)
             if wide < cost:
@@ -147,6 +157,10 @@ class Estimate:
             if stride is None or is_scattered or abs(stride) > WIDEST_SHUFFLED_STRIDE:
                 return _GATHERED_ELEMENT
             cost += abs(stride)
+        if self.gathers_singly and op.axiom is from_int:
+            return _INDEX_FROM_A_LANE
+        if self.gathers_singly and op.axiom is cast and _converts_i64(op):
+            return _CONVERTED_IN_A_LANE
         if op.results and op.result.type is INDEX:
             return cost
         extent = guess(self.kernel.extents[lane])

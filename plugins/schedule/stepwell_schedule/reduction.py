@@ -15,7 +15,7 @@ from stepwell_schedule.kernel import Kernel, loops_of, step_of
 def why_not_separable(kernel: Kernel) -> str | None:
     if not kernel.is_leaf or len(kernel.long_reductions) != 1:
         return "it needs a leaf kernel with one long reduction"
-    if kernel.may_fail:
+    if kernel.may_fail and (kernel.axes or len(kernel.errors) > 1):
         return "it holds a check"
     (reduction,) = kernel.long_reductions
     if not kernel.is_outer(*reduction.operands, *reduction.regions[1].captures):

@@ -1,10 +1,11 @@
 """The phase that brings kernels together before each is scheduled."""
 
 from stepwell import Context, Function, Phase, Rewriter
-from stepwell_affine.loops import for_
+from stepwell_affine.loops import for_, reduce
 from stepwell_arith.vectors import splat
 from stepwell_buffer.axioms import map_
 from stepwell_mem.axioms import slot
+from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.idle_trips import skip_idle_trips
 from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
@@ -17,6 +18,7 @@ from stepwell_schedule.recurrences import carry_last_write
 from stepwell_schedule.relayout import Relayout
 from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
+from stepwell_schedule.sink_checks import CheckSinker
 from stepwell_schedule.sink_loops import LoopSinker
 from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
 from stepwell_schedule.substitution import take_newest_steps_last
@@ -48,7 +50,7 @@ def _run(function: Function, context: Context) -> Function:
         if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
             function = Rewriter([join_nested_kernels]).function(function)
         function = pack_reads(Relayout().apply(function))
-    for rewriter in (StageRoller(threads), LoopSharer()):
+    for rewriter in (StageRoller(threads), LoopSharer(), CheckSinker(), FloatBounder()):
         function = rewriter.apply(function)
     return function
 
@@ -57,5 +59,5 @@ SHARE = Phase(
     "schedule.share",
     "Merge kernels, move loops into them, have them share outer loops, and shrink temporaries.",
     _run,
-    looks_at=[map_.name, for_.name],
+    looks_at=[map_.name, for_.name, reduce.name],
 )

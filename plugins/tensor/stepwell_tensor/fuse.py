@@ -19,7 +19,6 @@ from stepwell import (
 from stepwell.report import source_of
 from stepwell_tensor.arrange import arrange
 from stepwell_tensor.axioms import dim, generate, get
-from stepwell_tensor.extremes import bound_indices_by_floats
 from stepwell_tensor.hoist import hoist
 from stepwell_tensor.plan_fusion import Planner
 from stepwell_tensor.prune import prune
@@ -64,7 +63,7 @@ def _run(function: Function, context: Context) -> Function:
     Planner(function.body, inlined, context.options["spare-cost"]).plan()
     if inlined or context.rules:
         function = _Inliner(context, inlined).function(function)
-    return merge_siblings(bound_indices_by_floats(function))
+    return merge_siblings(function)
 
 
 def describe_unfused(module: Module) -> Iterator[str]:

@@ -10,7 +10,7 @@ from stepwell_affine.axioms import Index, from_int, index
 from stepwell_affine.loops import reduce_over
 from stepwell_affine.ranges import GREATEST, LEAST
 from stepwell_arith import axioms as arith
-from stepwell_arith.operators import convert
+from stepwell_arith.operators import convert, merge_ranges
 from stepwell_arith.types import I64, U64
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor.arranging import agreed
@@ -38,10 +38,6 @@ def _widened(number: Value) -> Value:
     if number.type is U64:
         number = arith.minimum(number, arith.constant(GREATEST, U64))
     return convert(number, I64)
-
-
-def merge_ranges(low: Value, high: Value, other_low: Value, other_high: Value) -> list[Value]:
-    return [arith.minimum(low, other_low), arith.maximum(high, other_high)]
 
 
 def _check_indices(indices: Value, axis: int, extent: Value) -> None:

@@ -12,16 +12,17 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepwell import Function, Op, Replacement, Rewriter, Value, rule
+from stepwell import Effect, Function, Op, Replacement, Rewriter, Value, active, rule
 from stepwell.structure import branch
 from stepwell_affine.loops import fold, reduce, reduce_extents, reduce_over
 from stepwell_arith import axioms as arith
-from stepwell_arith.operators import where
+from stepwell_arith.operators import merge_ranges, where
 from stepwell_arith.types import F32, F64, I32, I64, kind_of
-from stepwell_tensor.lookups import merge_ranges
+from stepwell_schedule.index_ranges import CLAMPS, Formulas, bounded_term
+from stepwell_schedule.kernel import loops_of
+from stepwell_schedule.sparing import OutsideKernels
 
 _ROUNDINGS = (arith.floor, arith.ceil, arith.trunc, arith.rint)
-_CLAMPS = (arith.minimum, arith.maximum)
 _ARITHMETIC = (arith.add, arith.sub, arith.mul, arith.div)
 _LARGEST = 2.0**30  # no integer that is made from a float below this wraps
 _LARGEST_OFFSET = 1 << 20
@@ -36,25 +37,6 @@ class _Range(NamedTuple):
     mask: Value | None
 
 
-def _bounded_term(op: Op) -> tuple[Value, Value | None] | None:
-    """What a reduction takes the least and the greatest of, and the mask that it does so under."""
-    step, merge = op.regions
-    if len(op.results) != 2 or [each.axiom for each in merge.ops] != list(_CLAMPS):
-        return None
-    found = set()
-    for axiom, before, after in zip(_CLAMPS, step.params[-2:], step.yields, strict=True):
-        mask, choice = None, after.made_by(arith.select)
-        if choice and choice.operands[2] is before:
-            mask, after = choice.operands[:2]
-        made = after.made_by(axiom)
-        if made is None or made.operands[0] is not before:
-            return None
-        found.add((made.operands[1], mask))
-    users = [each for each in step.walk() if not {*each.operands}.isdisjoint(step.params[-2:])]
-    (term, mask), *others = found
-    return None if others or len(users) != (2 if mask is None else 4) else (term, mask)
-
-
 def _is_monotone(op: Op, given: Value) -> bool:
     """Whether the op rises or falls with this operand, as long as `_image` finds nothing amiss."""
     is_float = kind_of(given.type) == "f"
@@ -65,11 +47,11 @@ def _is_monotone(op: Op, given: Value) -> bool:
     if op.axiom in (arith.add, arith.sub):
         (offset,) = (value.constant for value in op.operands if value is not given)
         return offset is not None and abs(offset) <= _LARGEST_OFFSET
-    return op.axiom in (*_ROUNDINGS, *_CLAMPS)
+    return op.axiom in (*_ROUNDINGS, *CLAMPS)
 
 
 def _range_of(op: Op) -> _Range | None:
-    if op.axiom is not reduce or op.decisions or not (found := _bounded_term(op)):
+    if not (found := bounded_term(op)):
         return None
     if math.prod(n.constant or _FEWEST_ELEMENTS for n in reduce_extents(op)) < _FEWEST_ELEMENTS:
         return None
@@ -99,13 +81,27 @@ def _image(new: Rewriter, found: _Range, end: Value) -> tuple[Value, list[Value]
             conditions += [abs(value) < math.inf] if op.axiom in _ARITHMETIC else []
         elif kind_of(given.type) == "f":
             conditions.append(abs(given) < _LARGEST)
-        elif op.axiom in _CLAMPS and op is not found.chain[-1]:
+        elif op.axiom in CLAMPS and op is not found.chain[-1]:
             conditions.append((value < int(_LARGEST)) & (value > -int(_LARGEST)))
     return inner[found.chain[-1].result], conditions
 
 
+class FloatBounder(OutsideKernels):
+    def __init__(self) -> None:
+        super().__init__([bound_the_floats])
+        self.formulas, self.writes = Formulas(), 0
+
+    def apply(self, function: Function) -> Function:
+        return self.function(function) if any(map(_range_of, function.body.walk())) else function
+
+    def visit(self, op: Op) -> None:
+        self.writes += bool(op.effects & Effect.WRITE)  # an earlier trip may have written
+        super().visit(op)
+        self.writes += bool(op.effects & Effect.WRITE)
+
+
 @rule(reduce)
-def bound_the_floats(new: Rewriter, op: Op) -> Replacement:
+def bound_the_floats(new: FloatBounder, op: Op) -> Replacement:
     if (found := _range_of(op)) is None:
         return None
     step, extents, first = op.regions[0], new.all(reduce_extents(op)), new.all(op.operands[-2:])
@@ -119,7 +115,9 @@ def bound_the_floats(new: Rewriter, op: Op) -> Replacement:
         return [where(inner[found.mask], *pair) for pair in zip(wider, (low, high), strict=True)]
 
     empty = [arith.constant(end, found.source.type) for end in (math.inf, -math.inf)]
-    low, high = reduce_over(extents, empty, widen, merge_ranges)
+    names = new.formulas.of(step, list(loops_of(op)))
+    key = new, new.writes, extents, *(names.get(v, v) for v in (found.source, found.mask) if v)
+    low, high = active().remember(key, lambda: reduce_over(extents, empty, widen, merge_ranges))
     (a, at_low), (b, at_high) = (_image(new, found, end) for end in (low, high))
     holds = functools.reduce(arith.and_, [*at_low, *at_high], low <= high)
     return branch(
@@ -127,8 +125,3 @@ def bound_the_floats(new: Rewriter, op: Op) -> Replacement:
         lambda: merge_ranges(first[0], first[1], arith.minimum(a, b), arith.maximum(a, b)),
         lambda: fold(extents, first, lambda at, so_far: new.inline(step, *at, *so_far)),
     )
-
-
-def bound_indices_by_floats(function: Function) -> Function:
-    is_needed = any(map(_range_of, function.body.walk()))
-    return Rewriter([bound_the_floats]).function(function, reuse=False) if is_needed else function
