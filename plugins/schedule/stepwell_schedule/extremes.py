@@ -94,6 +94,9 @@ class FloatBounder(OutsideKernels):
     def apply(self, function: Function) -> Function:
         return self.function(function) if any(map(_range_of, function.body.walk())) else function
 
+    def spares(self, op: Op) -> bool:
+        return not _range_of(op) and super().spares(op)
+
     def visit(self, op: Op) -> None:
         self.writes += bool(op.effects & Effect.WRITE)  # an earlier trip may have written
         super().visit(op)
@@ -116,7 +119,8 @@ def bound_the_floats(new: FloatBounder, op: Op) -> Replacement:
 
     empty = [arith.constant(end, found.source.type) for end in (math.inf, -math.inf)]
     names = new.formulas.of(step, list(loops_of(op)))
-    key = new, new.writes, extents, *(names.get(v, v) for v in (found.source, found.mask) if v)
+    parts = [found.source] if found.mask is None else [found.source, found.mask]
+    key = new, new.writes, extents, *(names.get(value, value) for value in parts)
     low, high = active().remember(key, lambda: reduce_over(extents, empty, widen, merge_ranges))
     (a, at_low), (b, at_high) = (_image(new, found, end) for end in (low, high))
     holds = functools.reduce(arith.and_, [*at_low, *at_high], low <= high)
