@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepwell.errors import IllTypedError, IRError, Location, PluginError
-from stepwell.ir import Function, Op, Region, Value
+from stepwell.ir import Function, Op, Region, Value, types_of
 from stepwell.types import Type
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Builder:
         self.location: Location | None = None
         self.homes = dict.fromkeys(params, self.top)
         self.fired = _fired.get()
+        self.integers: dict[tuple[Type, int], Value] = {}  # a shortcut to the constants
         self._normalizing = 0
         self._typed: dict[Any, Sequence[Type]] = {}
 
@@ -83,17 +84,36 @@ class Builder:
         """
         if bodies:
             return self.place(self.draft(axiom, operands, attrs, bodies))
-        attrs_key = _attrs_key(attrs) if attrs else None
+        return self._emit(axiom, operands, attrs, _attrs_key(attrs) if attrs else (), is_normal)
+
+    def copy(self, op: Op, operands: tuple[Value, ...], is_normal: bool) -> tuple[Value, ...]:
+        """Like `emit`, and quicker, for an op that has no regions with other operands."""
+        if op.attrs_key is None:
+            op.attrs_key = _attrs_key(op.attrs)
+        return self._emit(op.axiom, operands, op.attrs, op.attrs_key, is_normal, op)
+
+    def _emit(
+        self,
+        axiom: Axiom,
+        operands: tuple[Value, ...],
+        attrs: Mapping[str, Any],
+        attrs_key: Any,
+        is_normal: bool,
+        model: Op | None = None,
+    ) -> tuple[Value, ...]:
         key, home = (axiom, operands, attrs_key), self._innermost_home(axiom, operands)
         scope = home if axiom.floats else self.scope
         if (found := scope.lookup(key, home)) is not None:
             return found
         op = Op(axiom, operands, attrs, self.location)
+        op.attrs_key, op.is_normal = attrs_key, is_normal
         signature = (axiom, attrs_key, *[value.type for value in operands])
         if (types := self._typed.get(signature)) is None:
-            types = self._typed[signature] = axiom.result_types(op)
+            if model is not None and signature[2:] == types_of(model.operands):
+                types = self._typed[signature] = types_of(model.results)
+            else:
+                types = self._typed[signature] = axiom.result_types(op)
         op.seal((), types)
-        op.is_normal = is_normal
         return self._settle(op, key, scope, not is_normal)
 
     def draft(
@@ -106,15 +126,20 @@ class Builder:
         """A checked op that is not yet part of the function: `place` it, or take it apart."""
         op = Op(axiom, tuple(operands), attrs, self.location)
         regions = []
+        outer = self.scope
         for types, build in bodies:
-            with self.inside(self.open(op, types)) as scope:
+            scope = self.scope = self.open(op, types)
+            try:
                 regions.append(scope.close(build(*scope.params)))
+            finally:
+                self.scope, self.location = outer, op.location
         return self.finish(op, regions)
 
     def open(self, owner: Op, types: Sequence[Type] = ()) -> Scope:
         """Begin a region of `owner`, nested in the current one."""
         scope = Scope(self.scope, [Value(type, owner, i, True) for i, type in enumerate(types)])
-        self.homes.update(dict.fromkeys(scope.params, scope))
+        for param in scope.params:
+            self.homes[param] = scope
         return scope
 
     @contextmanager
@@ -146,8 +171,11 @@ class Builder:
         """Add a finished op: a draft, or one that an earlier version of the function holds."""
         axiom, key, scope = op.axiom, None, self.scope
         if not op.effects and (axiom.by_structure or not op.regions):
-            attrs_key = _attrs_key(op.attrs) if op.attrs else None
-            key = _fingerprint(op, {}) if op.regions else (axiom, op.operands, attrs_key)
+            if op.regions:
+                key = _fingerprint(op, {})
+            else:
+                known = op.attrs_key
+                key = axiom, op.operands, _attrs_key(op.attrs) if known is None else known
             home = self._innermost_home(axiom, op.operands)
             if (found := scope.lookup(key, home)) is not None:
                 return found
@@ -185,10 +213,10 @@ class Builder:
         return results
 
     def _normalized(self, op: Op) -> Yields:
-        self._normalizing += 1
+        self._normalizing = depth = self._normalizing + 1
         try:
             for normalizer in op.axiom.normalizers:
-                if self._normalizing > MAX_NORMALIZER_DEPTH:
+                if depth > MAX_NORMALIZER_DEPTH:
                     raise _Unsettled
                 if (better := normalizer(op)) is not None:
                     self.note(normalizer)
@@ -209,15 +237,14 @@ class Builder:
             self.fired[rule_name(rule)] += 1
 
     def _innermost_home(self, axiom: Axiom, operands: tuple[Value, ...]) -> Scope:
-        innermost = self.top
-        for value in operands:
-            home = self.homes.get(value)
-            if home is None:
-                raise IllTypedError(
-                    f"{axiom.name}: {value!r} is no value of this function", self.location
-                )
-            if home.depth > innermost.depth:
-                innermost = home
+        innermost, homes = self.top, self.homes
+        try:
+            for value in operands:
+                if homes[value].depth > innermost.depth:
+                    innermost = homes[value]
+        except KeyError:
+            cause = f"{axiom.name}: {value!r} is no value of this function"
+            raise IllTypedError(cause, self.location) from None
         return innermost
 
 
@@ -275,24 +302,26 @@ _NOT_OWN_KEY = (float, tuple)
 
 def _attrs_key(attrs: Mapping[str, Any]) -> Any:
     for value in attrs.values():
-        if isinstance(value, _NOT_OWN_KEY):
-            return frozenset(zip(attrs, map(_literal_key, attrs.values())))  # noqa: B905
-    return frozenset(attrs.items())
+        if isinstance(value, _NOT_OWN_KEY) and _literal_key(value) is not value:
+            return frozenset([(name, _literal_key(value)) for name, value in attrs.items()])
+    return frozenset(attrs.items()) if attrs else ()
 
 
 def _literal_key(value: Any) -> Any:
     """Floats are keyed by their bits: 0.0 is not -0.0, and a NaN is itself."""
     if isinstance(value, float):
         return struct.pack("d", value)
-    if isinstance(value, tuple) and set(map(type, value)) != {int}:
-        return tuple(map(_literal_key, value))
+    if isinstance(value, tuple):
+        for item in value:
+            if isinstance(item, _NOT_OWN_KEY):
+                return tuple(map(_literal_key, value))
     return value
 
 
 def _fingerprint(op: Op, numbers: dict[Value, int]) -> tuple[Any, ...]:
     """A key that two ops share if they differ only in the identity of the values inside them."""
     key: list[Any] = [op.axiom, tuple([numbers.get(v, v) for v in op.operands])]
-    key.append(_attrs_key(op.attrs) if op.attrs else None)
+    key.append(_attrs_key(op.attrs) if op.attrs_key is None else op.attrs_key)
     for region in op.regions:
         for param in region.params:
             numbers[param] = len(numbers)

@@ -57,9 +57,11 @@ class Value:
         self.is_param = is_param
         self.serial = next(_serials)  # a value is always younger than those it depends on
         self.memo: Any = None  # for the plugin that owns the type, to cache what it derives
-        self.constant: Any = op.attrs.get("value") if op and op.axiom.name == "const" else None
-        if self.constant.__class__ is bool and getattr(type, "element", type) is not BOOL:
-            self.constant = int(self.constant)  # an integer type takes True for 1
+        self.constant: Any = None
+        if op is not None and op.axiom.name == "const":
+            self.constant = op.attrs.get("value")
+            if self.constant.__class__ is bool and getattr(type, "element", type) is not BOOL:
+                self.constant = int(self.constant)  # an integer type takes True for 1
 
     def made_by(self, axiom: Axiom) -> Op | None:
         """The op that has this value as a result, if it is an instance of `axiom`."""
@@ -97,6 +99,7 @@ class Op:
 
     __slots__ = (
         "attrs",
+        "attrs_key",
         "axiom",
         "effects",
         "is_normal",
@@ -116,6 +119,7 @@ class Op:
         self.axiom = axiom
         self.operands = operands
         self.attrs = attrs
+        self.attrs_key: Any = None  # the builder's hashable form of them, if it has no regions
         self.location = location
         self.regions: tuple[Region, ...] = ()
         self.results: tuple[Value, ...] = ()
@@ -129,8 +133,8 @@ class Op:
             self.results = (Value(result_types[0], self, 0),)
         else:
             self.results = tuple([Value(type, self, i) for i, type in enumerate(result_types)])
-        effects = self.axiom.effects
-        self.effects = effects if isinstance(effects, int) else effects(self)
+        if effects := self.axiom.effects:
+            self.effects = effects if isinstance(effects, int) else effects(self)
         for region in regions:
             self.effects |= region.effects
 
@@ -198,10 +202,11 @@ class Region:
             effects |= op.effects
             for value in op.operands:
                 needed[value] = True
-            for region in op.regions:
-                axioms |= region.axioms
-                self.idle |= region.idle
-                needed.update(region.captures)
+            if op.regions:
+                for region in op.regions:
+                    axioms |= region.axioms
+                    self.idle |= region.idle
+                    needed.update(region.captures)
         self.axioms: set[Axiom] = axioms
         self.effects: int = effects
         for param in self.params:
@@ -218,8 +223,9 @@ def _with_inner_ops(ops: Sequence[Op], found: list[Op]) -> list[Op]:
     """A list, since nested generators would pass each op up through every level."""
     for op in ops:
         found.append(op)
-        for region in op.regions:
-            _with_inner_ops(region.ops, found)
+        if op.regions:
+            for region in op.regions:
+                _with_inner_ops(region.ops, found)
     return found
 
 

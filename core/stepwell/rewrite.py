@@ -68,8 +68,12 @@ class Rewriter:
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         values, count = self.values, len(old)
+        if count == 1 == len(new):
+            if old[0] is not new[0] or old[0] in values:
+                values[old[0]] = new[0]
+            return
         # Equal counts pair off, unless one type vanishes and another makes up for it.
-        if count == len(new) and (count < 2 or all(map(self.convert, types_of(old)))):
+        if count == len(new) and all(map(self.convert, types_of(old))):
             for at, before in enumerate(old):
                 if before is not new[at] or before in values:
                     values[before] = new[at]
@@ -109,18 +113,22 @@ class Rewriter:
     def visit(self, op: Op) -> None:
         builder = active()
         builder.location = op.location
-        for each in self.rules.get(op.axiom, ()):
-            if (results := each.apply(self, op)) is not None:
-                builder.note(each.apply)
-                self.last_fired = each
-                self.bind(op.results, as_values(results))
-                return
+        if op.axiom in self.rules:
+            for each in self.rules[op.axiom]:
+                if (results := each.apply(self, op)) is not None:
+                    builder.note(each.apply)
+                    self.last_fired = each
+                    self.bind(op.results, as_values(results))
+                    return
         is_kept = self.reuses and self.is_untouched(op)
         self.bind(op.results, builder.place(op, False) if is_kept else self.clone(op))
 
     def is_untouched(self, op: Op) -> bool:
-        if not (self.reuses and self.values.keys().isdisjoint(op.operands)):
+        if not self.reuses:
             return False
+        for value in op.operands:
+            if value in self.values:
+                return False
         for region in op.regions:
             is_changed = region.idle or not self.values.keys().isdisjoint(region.captures)
             if is_changed or not region.axioms.isdisjoint(self.rules):
@@ -135,10 +143,11 @@ class Rewriter:
         bodies = [self.body(region) for region in op.regions] if op.regions else ()
         if "results" in op.attrs:  # calls state their result types
             attrs["results"] = tuple(self.converted(without_tokens(op.results)))
-        merged = {**op.attrs, **attrs} if attrs else op.attrs
         operands = self.all(op.operands)
-        is_normal = self.only_renames and op.is_normal and not attrs and _are_alike(op, operands)
-        return active().emit(op.axiom, operands, merged, bodies, is_normal)
+        if attrs or bodies:
+            return active().emit(op.axiom, operands, {**op.attrs, **attrs}, bodies)
+        is_normal = self.only_renames and op.is_normal and _are_alike(op, operands)
+        return active().copy(op, operands, is_normal)
 
     def nested(self, op: Op, rules: Iterable[Rule] = ()) -> Rewriter:
         """A plain rewriter with other rules, which knows the new values of what the op uses."""

@@ -45,6 +45,14 @@ def const(*, value: Any, type: Type) -> Type:
     return type
 
 
+def integer(value: int, type: Type) -> Value:
+    """The same as `const`, and quicker for one that the function already has."""
+    known = active().integers
+    if (found := known.get((type, value))) is None:
+        found = known[type, value] = const(value=value, type=type)
+    return found
+
+
 def boolean(value: bool) -> Value:
     return const(value=value, type=BOOL)
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from stepwell import BOOL, Op, Port, Replacement, Type, Value, active, axiom, require
-from stepwell.structure import boolean, const
+from stepwell.structure import boolean, const, integer
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import (
     BOUNDS,
@@ -62,7 +62,7 @@ def index(given: Index) -> Value:
     if isinstance(given, Value):
         return given
     if not isinstance(given, Form):
-        return const(value=wrapped(given), type=INDEX)
+        return integer(wrapped(given), INDEX)
     if (number := given.constant) is not None:
         return index(number)
     polynomial = _recombined(given)

@@ -13,10 +13,15 @@ from stepwell_arith.types import I64, U64
 
 
 def _sum(op: Op, *terms: Value) -> Value:
-    total = arith.constant(0, terms[0].type if terms else I64)
+    zero = total = arith.constant(0, terms[0].type if terms else I64)
     for term, coefficient in zip(terms, op.attrs["coefficients"], strict=True):
-        total = total - term if coefficient == -1 else total + term * coefficient
-    return total + int(op.attrs.get("offset", 0))
+        if coefficient == -1:
+            total -= term
+        else:
+            scaled = term if coefficient == 1 else term * coefficient
+            total = scaled if total is zero else total + scaled
+    offset = int(op.attrs.get("offset", 0))
+    return total + offset if offset else total
 
 
 def _division(op: Op, *operands: Value) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stepwell import BOOL, Axiom, Interface, Op, Replacement, Type, Value, axiom, require
 from stepwell.builder import as_values
-from stepwell.structure import const
+from stepwell.structure import const, integer
 from stepwell_arith.types import (
     C64,
     C128,
@@ -68,7 +68,7 @@ def constant(value: Any, type: Type) -> Value:
             value = float(element.literal(float(value)))
         case _:
             least = element.limits[0]
-            value = (int(value) - least) % (1 << element.bits) + least
+            return integer((int(value) - least) % (1 << element.bits) + least, type)
     return const(value=value, type=type)
 
 

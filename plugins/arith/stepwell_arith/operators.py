@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from stepwell import BOOL, Axiom, Type, Value
+from stepwell import BOOL, Axiom, Type, Value, active
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import NumberType, lanes_of, with_element, with_lanes
 from stepwell_arith.vectors import any_lane, splat
@@ -44,7 +44,14 @@ def anywhere(flags: Value) -> Value:
 
 
 def _binary(axiom: Axiom, **attrs: Any) -> Callable[[Any, Any], Value]:
-    return lambda x, y: axiom(*coerced(x, y), **attrs)
+    def build(x: Any, y: Any) -> Value:
+        if not isinstance(y, Value):
+            y = arith.constant(y, x.type)
+        elif not isinstance(x, Value):
+            x = arith.constant(x, y.type)
+        return active().emit(axiom, (x, y), attrs)[0]
+
+    return build
 
 
 _BINARY = {

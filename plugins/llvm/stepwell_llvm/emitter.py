@@ -8,6 +8,7 @@ values plainly; a failed check in a `c` function returns zero. The first and any
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import struct
@@ -29,6 +30,7 @@ SCALAR_LOOPS = '"stepwell-scalar-loops"'
 _MOST_TUNED_LINES = 1000  # the whole pipeline takes too long on a larger function
 
 
+@functools.cache
 def llvm_type(type: Type) -> str:
     match type:
         case NumberType(kind="f"):
