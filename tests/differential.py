@@ -28,7 +28,7 @@ MOST_CPU_SECONDS = 120
 
 
 def unoptimized(machine, text):
-    return contextlib.nullcontext(partial(machine.glue_code, text))
+    return contextlib.nullcontext((list, partial(machine.glue_code, text)))
 
 
 def check_each(seeds, pipe):

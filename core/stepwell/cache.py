@@ -61,6 +61,11 @@ class DiskCache(NamedTuple):
         folder = os.path.expanduser(os.environ.get("STEPWELL_CACHE_DIR", ""))
         return DiskCache(Path(folder or _usual_folder()), int(size) * MIB)
 
+    def is_empty(self) -> bool:
+        with contextlib.suppress(OSError), os.scandir(self.folder) as listed:
+            return next(listed, None) is None
+        return not os.path.exists(self.folder)
+
     def read(self, key: str) -> bytes | None:
         try:
             with open(self.folder / f"{key}.swc", "rb", opener=_open_plainly) as file:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import ModuleType
 
 import numpy as np
@@ -14,26 +16,46 @@ from stepwell.fingerprint import Sources, sources_of
 
 
 class CodeCache:
-    """The cache as one backend sees it: every key also covers it and the plugins."""
+    """The cache as one compile sees it: every key also covers the backend and the plugins."""
 
     def __init__(self, backend: CachingBackend) -> None:
-        self.backend, self.sources = backend, _sources(backend)
+        self.backend, self.disk = backend, DiskCache.of_user()
+        self._checked_with = 0
+
+    @cached_property
+    def sources(self) -> Sources | None:
+        return _sources(self.backend)
 
     def remember(self, parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
         """What `build` gives, or gave earlier for the same parts."""
+        # The first key takes long to make. With nothing to find, it can wait for a better time.
+        is_empty = not RECENT.entries and self.disk.is_empty()
+        key = None if is_empty else self._key(parts)
+        if key and (data := RECENT.read(key) or self.disk.read(key)) is not None:
+            RECENT.write(key, data)
+            return data
+        data = build()
+        if key := key or self._key(parts):
+            if self._runs_its_sources():
+                self.disk.write(key, data)
+            RECENT.write(key, data)
+        return data
+
+    def _runs_its_sources(self) -> bool:
+        """A module that was imported late may be newer than the digest."""
+        modules = len(sys.modules)
+        if self._checked_with != modules and self.sources and self.sources.are_unchanged():
+            self._checked_with = modules
+        return self._checked_with == modules
+
+    def _key(self, parts: Sequence[str | bytes]) -> str | None:
         if self.sources is None or self.sources.digest is None:
-            return build()
+            return None
         backend = self.backend
         given = backend.registry.contributions("stepwell_cache_key")
         compiler = [self.sources.digest, np.__version__, repr(sorted(given.items()))]
         machine = [type(backend).__qualname__, backend.identity, repr(backend.target)]
-        key, disk = digest([*compiler, *machine, *parts]), DiskCache.of_user()
-        if (data := RECENT.read(key) or disk.read(key)) is None:
-            data = build()
-            if self.sources.are_unchanged():  # else a module that was imported late may be newer
-                disk.write(key, data)
-        RECENT.write(key, data)
-        return data
+        return digest([*compiler, *machine, *parts])
 
 
 def _sources(backend: CachingBackend) -> Sources | None:

@@ -25,6 +25,12 @@ def collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
+def collect_while_waiting() -> None:
+    """For a compile with time to spare: do the collection that would follow it."""
+    if gc.isenabled() and gc.get_threshold()[0] == RARELY:
+        gc.collect(0)
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """For a block that may load the plugins, whose objects last as long as the process.

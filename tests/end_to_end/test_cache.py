@@ -18,6 +18,7 @@ import pytest
 import stepwell
 from stepwell import Compiler, Phase, fingerprint, registry
 from stepwell.cache import RECENT
+from stepwell.caching import CodeCache
 from stepwell.fingerprint import Sources
 from stepwell_numpy.testing import assert_matches
 
@@ -247,3 +248,9 @@ def test_each_way_to_turn_it_off(monkeypatch):
     monkeypatch.setenv("STEPWELL_CACHE", "0")
     hits(double, X)
     assert not os.path.exists("cache")
+
+
+def test_an_empty_cache_makes_no_key_before_the_code_is_built():
+    cache = CodeCache(Compiler().backend)
+    assert cache.remember(["a"], lambda: b"%d" % ("sources" in vars(cache))) == b"0"
+    assert CodeCache(Compiler().backend).remember(["a"], lambda: b"again") == b"0"

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from stepwell import CompileError, Module, Rule
 from stepwell.backend import Remember
 from stepwell.convention import Convention
+from stepwell.garbage import collect_while_waiting
 from stepwell.structure import extern
 from stepwell_affine.loops import spawn
 from stepwell_llvm import callbacks
@@ -46,11 +47,15 @@ def build(
     sites = callbacks.sites_of(module, emitter.callbacks, convention.callbacks)
 
     def write_glue() -> str:
-        if remember:
-            prepare(remember)
         listens = bool(polls.failing) or spawn in module.axioms
         return text_of(EntryBuilder(emitter, convention, listens).functions())
 
-    with host().assembling(text) as assemble:
-        code, glue = overlapped(assemble, write_glue)
+    def pass_the_time() -> None:
+        if remember:
+            prepare(remember)
+        collect_while_waiting()
+
+    with host().assembling(text) as (optimize, assemble):
+        glue, _ = overlapped(write_glue, optimize)
+        _, code = overlapped(pass_the_time, assemble)
     return Image([code, host().glue_code(glue)], emitter.failures, sites)

@@ -48,22 +48,31 @@ class Machine:
         return make(self.cpu, self.features, opt=level, reloc="pic", codemodel="default")
 
     def optimized(self, text: str) -> Any:
-        """Vectors and tiles are already decided, so only scalar loops get the whole pipeline."""
         with self._exclusively():
-            module = self._parse(text)
-            options = llvm.create_pipeline_tuning_options(speed_level=2)
-            options.loop_vectorization = options.slp_vectorization = False
-            options.loop_interleaving = False
-            builder = llvm.create_pass_builder(self._tuned, options)
-            light = llvm.create_new_module_pass_manager()
-            light.add_always_inliner_pass()
-            light.add_simplify_cfg_pass()
-            light.add_instruction_combine_pass()
-            light.run(module, builder)
-            for function in module.functions:
-                if any(SCALAR_LOOPS.encode() in each for each in function.attributes):
-                    builder.getFunctionPassManager().run(function, builder)
+            return self._optimizer(self._parse(text))()
+
+    def _optimizer(self, module: Any) -> Callable[[], Any]:
+        """Vectors and tiles are already decided, so only scalar loops get the whole pipeline."""
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_interleaving = False
+        builder = llvm.create_pass_builder(self._tuned, options)
+        light = llvm.create_new_module_pass_manager()
+        light.add_always_inliner_pass()
+        light.add_simplify_cfg_pass()
+        light.add_instruction_combine_pass()
+        steps = [(light, module)]
+        for function in module.functions:
+            attributes = b" ".join(function.attributes)
+            if SCALAR_LOOPS.encode() in attributes and b"alwaysinline" not in attributes:
+                steps.append((builder.getFunctionPassManager(), function))
+
+        def optimize() -> Any:
+            for passes, part in steps:
+                passes.run(part, builder)
             return module
+
+        return optimize
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
@@ -94,14 +103,15 @@ class Machine:
             return str(self._tuned.emit_assembly(module))
 
     def object_code(self, text: str) -> bytes:
-        with self.assembling(text) as assemble:
+        with self.assembling(text) as (optimize, assemble):
+            optimize()
             return assemble()
 
     @contextmanager
-    def assembling(self, text: str) -> Iterator[Callable[[], bytes]]:
-        """Gives the last and longest step to object code, which is one call into LLVM."""
-        with COMPILING, self.optimized(text) as module, self._exclusively():
-            yield functools.partial(self._tuned.emit_object, module)
+    def assembling(self, text: str) -> Iterator[tuple[Callable[[], Any], Callable[[], bytes]]]:
+        """Gives the two long steps to object code, which have no use for the GIL."""
+        with self._exclusively(), self._parse(text) as module:
+            yield self._optimizer(module), functools.partial(self._tuned.emit_object, module)
 
     def glue_code(self, text: str) -> bytes:
         """Object code that is not worth the time that optimizing it would take."""

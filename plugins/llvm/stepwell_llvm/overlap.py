@@ -1,31 +1,43 @@
-"""Do Python's work during one long call into LLVM, which does not hold the GIL."""
+"""Do Python's work during calls into LLVM, which do not hold the GIL."""
 
 import contextlib
 import threading
 from collections.abc import Callable
+from typing import Any
 
 
-def overlapped[A, B](call: Callable[[], A], work: Callable[[], B]) -> tuple[A, B]:
-    """`call` runs here, and `work`, which must not use LLVM, on a thread that ends with it.
+def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, B]:
+    """`work` runs here, and `calls` on a thread that ends with it, or here if none can start.
 
-    If `work` fails there, or no thread can start, it runs here afterwards.
+    `calls` must not take `COMPILING`, and must be few: each may then wait 5 ms for the GIL.
     """
-    done: list[B] = []
-    calling = threading.Event()
+    outcome: list[Any] = []
 
     def attempt() -> None:
-        calling.wait()  # or it would keep the GIL from the call for a whole time slice
-        with contextlib.suppress(Exception):
-            done.append(work())
+        try:
+            outcome.append(calls())
+        except BaseException as error:
+            outcome.append(error)
 
     helper = threading.Thread(target=attempt, name="stepwell-overlap")
     try:
         with contextlib.suppress(RuntimeError):
             helper.start()
-        calling.set()
-        result = call()
+        result = work()
     finally:
-        calling.set()
+        _join(helper)
+    if not outcome:
+        return result, calls()
+    if isinstance(outcome[0], BaseException):
+        raise outcome.pop()
+    return result, outcome[0]
+
+
+def _join(helper: threading.Thread) -> None:
+    """Even a signal's exception waits, as the caller would free what LLVM is working on."""
+    try:
         if helper.is_alive():
             helper.join()
-    return result, done[0] if done else work()
+    except BaseException:
+        _join(helper)
+        raise

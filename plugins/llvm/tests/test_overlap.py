@@ -24,9 +24,23 @@ def test_an_interrupt_leaves_no_thread_behind():
     assert set(threading.enumerate()) <= set(before)
 
 
-def test_an_error_of_the_work_comes_out_of_the_call():
+def test_an_interrupt_of_the_wait_comes_out_once_the_calls_have_ended(monkeypatch):
+    def interrupt_once(thread):
+        monkeypatch.undo()
+        waited.set()
+        raise KeyboardInterrupt
+
+    waited, ended = threading.Event(), []
+    monkeypatch.setattr(threading.Thread, "join", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        overlapped(list, lambda: ended.append(waited.wait()))
+    assert ended
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_error_of_either_comes_out(order):
     with pytest.raises(ZeroDivisionError):
-        overlapped(list, lambda: 1 / 0)
+        overlapped(*[list, lambda: 1 / 0][::order])
 
 
 def test_with_no_thread_to_be_had_the_caller_does_both(monkeypatch):
