@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -67,20 +68,24 @@ def start(folder):
 
 
 def extents(folder):
-    """Each program after a call at its small size has made the extents run-time values."""
-    ratios = {}
+    """Each program after a call at its small size, and with no extent known at all."""
+    ratios = {"second compile": {}, "none known": {}}
     for name, (_, function, make_args) in PROGRAMS.items():
-        args, pair = make_args("large"), [stepwell.jit(function), stepwell.jit(function)]
-        pair[1](*make_args("small"))
-        times = [[], []]
+        args, versions = make_args("large"), [stepwell.jit(function) for _ in range(3)]
+        versions[1](*make_args("small"))
+        with mock.patch("stepwell_numpy.inputs.MAX_GENERALIZATIONS", 0):
+            versions[2](*copy.deepcopy(args))
+        times = [[], [], []]
         for _ in range(12):
-            for each, taken in zip(pair, times, strict=True):
+            for each, taken in zip(versions, times, strict=True):
                 given, begun = copy.deepcopy(args), time.perf_counter()
                 each(*given)
                 taken.append(time.perf_counter() - begun)
-        ratios[name] = min(times[1]) / min(times[0])
-    slow = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items() if ratio > 1.15)
-    print(f"geomean {statistics.geometric_mean(ratios.values()):.2f} times as long; {slow}")
+        for found, taken in zip(ratios.values(), times[1:], strict=True):
+            found[name] = min(taken) / min(times[0])
+    for kind, found in ratios.items():
+        slow = ", ".join(f"{name} {ratio:.2f}" for name, ratio in found.items() if ratio > 1.15)
+        print(f"{kind}: {statistics.geometric_mean(found.values()):.2f} times as long; {slow}")
 
 
 def peak_of(who, name):

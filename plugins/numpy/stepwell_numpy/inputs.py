@@ -28,6 +28,8 @@ type Key = tuple[int, int | None]
 """A number of the call: an argument of the compiled code, and an axis if that is an array."""
 
 MAX_GENERALIZATIONS = 2
+_LONGEST_SHORT_AXIS = 64
+_LARGE_ARRAY = 1 << 16  # elements
 
 
 @dataclass
@@ -42,12 +44,16 @@ class Knowledge:
     extents: set[Any] = field(default_factory=set)
     """The integer arguments that have turned out to give extents, and are treated as those are."""
     generalizations: int = 0
+    has_spared: bool = False
 
-    def observe(self, numbers: dict[Any, int]) -> None:
-        """Note a call's extents and strides."""
+    def observe(self, numbers: dict[Any, int], short: set[Any]) -> None:
+        """Note a call's extents and strides. Once, the `short` ones may change and stay fixed."""
         changed = {
             k for k, n in numbers.items() if self.first_seen.setdefault(k, n) != n
         } - self.varying
+        if (spared := changed & short) and not self.has_spared:
+            self.first_seen |= {key: numbers[key] for key in spared}
+            self.has_spared, changed = True, changed - spared
         self.varying |= changed
         self.generalizations += bool(changed)
 
@@ -90,6 +96,13 @@ class Inputs:
 
     def numbers(self) -> dict[Any, int]:
         return {(self.signature.groups, key): self.number(key) for key in self.structural}
+
+    def short_axes(self) -> set[Any]:
+        """Such as channels and coordinates, which a large call gains much by unrolling."""
+        if all(each.size < _LARGE_ARRAY for each in self.leaves if isinstance(each, np.ndarray)):
+            return set()
+        axes = (key for key in self.structural if key[1] is not None)
+        return {(self.signature.groups, k) for k in axes if self.number(k) <= _LONGEST_SHORT_AXIS}
 
     def _is_constant(self, key: Key) -> bool:
         known = (self.signature.groups, key)

@@ -130,6 +130,14 @@ def test_changing_extents_compile_three_times():
     assert jitted.compile_count <= 3
 
 
+def test_the_short_axes_of_large_calls_change_once_and_stay_constant():
+    jitted, counts = stepwell.jit(lambda a: a.sum(axis=1)), []
+    for shape in [(4, 5), (30_000, 3), (30_001, 3), (30_002, 4), (30_003, 6), (7, 9)]:
+        assert_matches(jitted, np.ones(shape))
+        counts.append(jitted.compile_count)
+    assert counts == [1, 2, 2, 3, 3, 3]
+
+
 def test_odd_extents_stop_compiling():
     jitted = stepwell.jit(lambda a, b, n: a[n:] + b[:-n])
     for size in range(6):
