@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from stepwell import Value
 from stepwell_arith import axioms as arith
+from stepwell_arith.complexes import parts
 from stepwell_numpy import creation
 from stepwell_numpy.failures import ensure, fail
 from stepwell_numpy.operands import as_array, dtype_of
@@ -21,10 +23,16 @@ from stepwell_numpy.values import Array, is_constant
 
 
 def _euclidean(array: Array, axis: Any, keepdims: Any) -> Any:
-    real = apply(np.absolute, array) if array.dtype.kind == "c" else array
-    reduction, dtype = Reduction(real, axis, keepdims), dtype_of(real)
+    reduction, dtype = Reduction(array, axis, keepdims), dtype_of(array)
     read = reduction.reading(dtype)
-    return reduction.fold(np.add, lambda at: read(at) * read(at), dtype, arith.sqrt)
+
+    def square(at: Any) -> Value:
+        if dtype.kind != "c":
+            return read(at) * read(at)
+        real, imag = parts(read(at))
+        return real * real + imag * imag
+
+    return reduction.fold(np.add, square, np.finfo(dtype).dtype, arith.sqrt)
 
 
 def _end(sizes: Any, order: Any, axis: int, keepdims: Any = False) -> Any:

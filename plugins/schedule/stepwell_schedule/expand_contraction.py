@@ -29,8 +29,8 @@ from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.expansion import Expansion, Site, fill_in
 from stepwell_schedule.kernel import Kernel, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
+from stepwell_schedule.register_tile import MOST_ROWS
 
-_MOST_ROWS = 6  # each takes a general register for its address
 _ROWS_PER_TASK = 768  # bounds the partial results
 _FEWEST_ROWS_PER_TASK = 48  # fewer would not repay packing
 _FEWEST_ROWS_TO_PACK = 16
@@ -40,7 +40,7 @@ _HEAVIEST_STEP = 12
 _MOST_UNPACKED_STEPS = 256  # of a transposed row, each of which takes a cache line
 _FEWEST_COLUMNS_TO_PACK = 128
 _TILES_PER_PACKING = 8
-_CACHE_SETS_APART = 2048  # bytes
+CACHE_SETS_APART = 2048  # bytes
 
 
 class _Roles(NamedTuple):
@@ -106,7 +106,7 @@ def decide(kernel: Kernel, site: Site) -> None:
     vectors = math.ceil(lanes / native)
     broadcast = 4 * len(roles.lines) - 2  # LLVM keeps more of them alive if a row has several
     free = target.vector_registers - vectors * len(roles.panels) - broadcast
-    rows = min(max(free // (vectors * results), 1), _MOST_ROWS, height)
+    rows = min(max(free // (vectors * results), 1), MOST_ROWS, height)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
     threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)
@@ -172,14 +172,14 @@ class _Plan:
     def _evicts_itself(self, access: Access) -> bool:
         """Whether the steps of a read fall in so few sets of the cache that none of it stays."""
         stride = self.kernel.stride(access, self.parts.loops[0])
-        return bool(stride and stride * size_of(access.op.result.type) % _CACHE_SETS_APART == 0)
+        return bool(stride and stride * size_of(access.op.result.type) % CACHE_SETS_APART == 0)
 
     def _step_blocks(self, rows: Value) -> _Blocks:
         """The rows of one tile fill half of the first cache, and packed ones span two panels.
 
         Few rows mostly wait for their columns, which fewer steps let them read in longer runs.
         """
-        room = self.site.target.l1_cache // 2 // (_MOST_ROWS + 2) // self.kernel.widest
+        room = self.site.target.l1_cache // 2 // (MOST_ROWS + 2) // self.kernel.widest
         is_short = self.packed_rows or at_most(rows, _FEWEST_ROWS_PER_TASK)
         self.most_steps, length = max(room // 2 if is_short else room, 16), self.parts.extents[0]
         return _Blocks.of(length, maximum(ceildiv(length, self.most_steps), 1), 1)

@@ -1,7 +1,8 @@
 """Give a loop or a kernel a copy of a buffer with another axis innermost, where that repays.
 
 Columns that a loop takes again and again become rows, and so do the coordinates of N x 3 points
-that are all read for each point.
+that are all read for each point. The rows that a short product reads together are padded if they
+would evict each other.
 """
 
 from __future__ import annotations
@@ -14,16 +15,20 @@ from stepwell import Effect, Function, Op, Region, Rewriter, Value, active
 from stepwell.structure import if_, is_control
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import form
+from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import allocate, dim, for_each, is_buffer, memory_of, read, write
-from stepwell_buffer.kernels import dependences
+from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION, dependences, is_long
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
+from stepwell_schedule.expand_contraction import CACHE_SETS_APART
 from stepwell_schedule.kernel import is_leaf, loops_of
 from stepwell_schedule.neighbours import Moves, may_copy, move_access
 from stepwell_schedule.trips import lent_memory
 
 _FEWEST_LANES = 16
+_CACHE_WAYS = 8
+_CACHE_LINE = 64
 _REUSE = 12  # strided accesses for each element, which repay copying it there and back
 
 
@@ -36,6 +41,7 @@ class _Survey:
         self.written: set[Value] = set()
         self.names: dict[Value, set[Value | None]] = defaultdict(set)
         self.is_decided = False
+        self.is_short = any(each.axiom is reduce and not is_long(each) for each in op.walk())
         self._visit(op, [], [])
 
     def _visit(self, op: Op, around: Sequence[Op], long: Sequence[Value]) -> None:
@@ -80,6 +86,21 @@ class _Survey:
                 repays = count > 4 * votes[len(sizes) - 1] + _REUSE * math.prod(sizes)
                 if repays and math.prod(sizes[axis + 1 :]) > 1:
                     yield buffer, axis
+                elif self.is_short and buffer not in self.written and _is_crowded(buffer, count):
+                    yield buffer, len(sizes) - 1
+
+
+def _is_crowded(buffer: Value, reads: int) -> bool:
+    """Whether its few rows fall in the same sets of the cache, and are read many times over."""
+    *outer, length = costs.sizes(buffer)
+    is_few = _CACHE_WAYS < math.prod(outer) <= LONGEST_SHORT_REDUCTION
+    is_reread = reads > _REUSE * _CACHE_WAYS * math.prod(outer) * length
+    return is_few and is_reread and buffer.type.shape[-1] == length and _padding(buffer, length) > 0
+
+
+def _padding(buffer: Value, length: int | None) -> int:
+    size = size_of(buffer.type.element)
+    return _CACHE_LINE // size if length and length * size % CACHE_SETS_APART == 0 else 0
 
 
 class Relayout(Rewriter):
@@ -120,7 +141,8 @@ class Relayout(Rewriter):
         def turned(items: Sequence[Value]) -> list[Value]:
             return [*items[:axis], *items[axis + 1 :], items[axis]]
 
-        copy = allocate(buffer.type.element, turned(extents_of(self[buffer])))
+        *outer, length = turned(extents_of(self[buffer]))
+        copy = allocate(buffer.type.element, [*outer, length + _padding(buffer, length.constant)])
         self.moved[buffer] = lambda at: (copy, turned(at))
         self._copy(buffer, is_back=False)
 

@@ -27,6 +27,7 @@ from stepwell_buffer.strides import position
 from stepwell_schedule.accesses import Access
 from stepwell_schedule.costs import WIDEST_SHUFFLED_STRIDE
 from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.pair_order import pair_order
 
 
 class Lanes(NamedTuple):
@@ -77,6 +78,7 @@ class Widener:
         self.kernel = kernel
         self.values: dict[Any, list[Value]] = {}
         self.lanes: Lanes | None = None
+        self._orders: dict[tuple[Value, int], tuple[int, ...] | None] = {}
 
     def __getitem__(self, value: Value) -> list[Value]:
         return self.values.get(value) or [value]
@@ -151,9 +153,11 @@ class Widener:
         if (width := self.width(*op.operands)) is None:
             return op.axiom.emit(*operands, **op.attrs)
         if op.axiom is read:
-            return [self._read(Access.of(op), copy)]
+            value, order = self._read(Access.of(op), copy), self._order()
+            return [shuffle(value, lanes=order) if order else value]
         if op.axiom is write:
-            self._write(Access.of(op), copy, broadcast(operands[1], width))
+            value, order = broadcast(operands[1], width), self._order()
+            self._write(Access.of(op), copy, shuffle(value, lanes=order) if order else value)
             return ()
         if op.axiom is check:
             self._check(op, *(self.wide(operand, copy, width) for operand in op.operands))
@@ -164,6 +168,15 @@ class Widener:
             firsts = [extract(v, lane=0) if lanes_of(v.type) else v for v in operands]
             return op.axiom.emit(*firsts, **op.attrs)
         return [lift(op, operands)]
+
+    def _order(self) -> tuple[int, ...] | None:
+        """Any other order of the lanes than memory's. It is its own inverse."""
+        assert self.lanes
+        if not self.lanes.are_all_live:
+            return None
+        if (key := self.lanes[:2]) not in self._orders:
+            self._orders[key] = pair_order(self.kernel, *key)
+        return self._orders[key]
 
     def _check(self, op: Op, holds: Value, *details: Value) -> None:
         """The message tells of the first lane that fails."""
