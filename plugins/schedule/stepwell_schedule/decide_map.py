@@ -22,7 +22,7 @@ from stepwell_schedule.match_map import MOST_LANES, lane_candidates
 _FEWEST_THREADED_ROWS = 8
 _LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
 _ROWS_SHARING_A_READ = 4
-_ROWS_OF_A_STENCIL = 2
+ROWS_OF_A_STENCIL = 3
 _FEWEST_SHARED_READS = 6
 _HEAVIEST_INTERLEAVED = 300
 
@@ -76,8 +76,8 @@ def decide(kernel: Kernel, site: Site) -> None:
             room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
         elif vector == order[-1] and order[1:] and _rows_overlap(kernel, *order[-2:]):
-            unroll[order[-2]] = _ROWS_OF_A_STENCIL
-            lanes = max(lanes // _ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
+            unroll[order[-2]] = ROWS_OF_A_STENCIL
+            lanes = max(lanes // ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
         threaded = max(order, key=lambda axis: min(sizes[axis], _FEWEST_THREADED_ROWS))
         fill_in(op, order=tuple(order), vector=vector)
@@ -135,7 +135,7 @@ def _rows_overlap(kernel: Kernel, rows: int, columns: int) -> bool:
     below = {(buffer, at.substitute({row: form(row) + 1})) for buffer, at in places}
     is_free = "unroll" not in kernel.op.attrs and row not in kernel.rigid
     is_shared = len(places & below) >= max(len(places) / 3, 2)
-    return is_free and is_shared and kernel.may_slide(row, _ROWS_OF_A_STENCIL)
+    return is_free and is_shared and kernel.may_slide(row, ROWS_OF_A_STENCIL)
 
 
 def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:

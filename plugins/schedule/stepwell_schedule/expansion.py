@@ -24,6 +24,8 @@ class Site(NamedTuple):
     layout: Layout | None = None
     """For a read or a write: how its buffer is stored."""
     is_in_loop: bool = False
+    is_distinct: bool = False
+    """Whether the function promises that written memory has one name."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from stepwell import Function, Op, Region
 from stepwell.report import source_of
 from stepwell_affine.loops import for_, reduce
 from stepwell_buffer.axioms import copy, map_, read, write
-from stepwell_schedule.kernel import Kernel, is_leaf, loops_of
+from stepwell_schedule.kernel import Kernel, is_cold, is_leaf, loops_of
 from stepwell_schedule.privatize import tables_added_to
 from stepwell_schedule.raise_loops import why_kept_in_order
 from stepwell_schedule.trips import lent_memory
+from stepwell_schedule.wavefront import trips_in_a_pass
 
 
 def describe_loops(function: Function) -> Iterator[str]:
@@ -28,6 +29,10 @@ def describe_loops(function: Function) -> Iterator[str]:
 def describe(region: Region, indent: str = "") -> Iterator[str]:
     """One paragraph for each decided kernel, with the kernels inside it indented."""
     for op in region.ops:
+        if is_cold(op):
+            continue
+        if trips := trips_in_a_pass(op):
+            yield f"{indent or source_of([op])}time loop in bands of rows, {trips} trips to a pass"
         is_kernel = op.axiom in (map_, reduce) and len(op.attrs) > (op.axiom is reduce)
         inner = [line for r in op.regions for line in describe(r, indent + "  " * is_kernel)]
         if op.axiom is copy:

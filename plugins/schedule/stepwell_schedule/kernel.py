@@ -13,7 +13,7 @@ from stepwell_affine.axioms import INDEX, compare, floordiv, from_int, rem, to_i
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
-from stepwell_arith.axioms import LANEWISE
+from stepwell_arith.axioms import LANEWISE, unlikely
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import map_, memory_of, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
@@ -32,6 +32,11 @@ def is_leaf(op: Op) -> bool:
         for region in op.regions
         for inner in region.walk()
     )
+
+
+def is_cold(op: Op) -> bool:
+    """Whether it is a branch with one arm, which is seldom taken."""
+    return op.axiom is if_ and not op.regions[1].ops and bool(op.operands[0].made_by(unlikely))
 
 
 def _is_arithmetic(op: Op) -> bool:

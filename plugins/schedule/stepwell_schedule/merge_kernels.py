@@ -26,11 +26,7 @@ class KernelMerger(Neighbours):
         buffers = {access.buffer for each in ops for access in self.kernel(each).accesses}
         if not clashing and len(buffers) > _MOST_BUFFERS:
             return False
-        for buffer in clashing:
-            first, *rest = self.places(ops, buffer)
-            if any(place != first for place in rest):
-                return False
-        return True
+        return all(len(set(self.near_places(ops, buffer))) == 1 for buffer in clashing)
 
     def _is_plain(self, op: Op) -> bool:
         kernel = self.kernel(op)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from stepwell import Effect, Function, Op, Region, Replacement, Value, rule
 from stepwell.rewrite import GroupRewriter
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import differ, form
 from stepwell_buffer.axioms import BufferType, alloc, dim, map_, memory_of, read, view, write
 from stepwell_buffer.liveness import handovers
 from stepwell_mem.axioms import HOST
-from stepwell_schedule.accesses import Access, Place
+from stepwell_schedule.accesses import Access, Place, accesses_in
 from stepwell_schedule.kernel import Kernel
 
 _FARTHEST = 64  # ops between two kernels of a group; keeps the search linear
@@ -39,6 +39,14 @@ def _footprint(op: Op) -> _Footprint:
             touched = reads if inner.axiom is read else writes
             touched.update(memory_of(v) for v in inner.mentions if isinstance(v.type, BufferType))
     return footprint
+
+
+def _misses(inner: set[Value], access: Access, written: Access) -> bool:
+    """Whether it lies, at a coordinate that no point changes, outside all that is written."""
+    pairs = zip(access.coordinates, written.coordinates, strict=False)
+    return access.buffer is written.buffer and any(
+        inner.isdisjoint(form(a).atoms) and differ(a, b) for a, b in pairs
+    )
 
 
 def may_copy(buffer: Value) -> bool:
@@ -133,6 +141,16 @@ class Neighbours(GroupRewriter):
             same = dict(zip(kernel.axes, map(form, self.kernel(ops[0]).axes), strict=False))
             found += [a.place(same) for a in kernel.accesses if memory_of(a.buffer) is memory]
         return found
+
+    def far(self, ops: Sequence[Op], memory: Value) -> list[bool]:
+        """Which of a buffer's `places` no kernel writes, each by the ranges of its own axes."""
+        accesses = [access for access in accesses_in(ops) if memory_of(access.buffer) is memory]
+        inner = {value for op in ops for value in self.kernel(op).depends}
+        return [all(_misses(inner, a, w) for w in accesses if w.writes) for a in accesses]
+
+    def near_places(self, ops: Sequence[Op], memory: Value) -> list[Place]:
+        pairs = zip(self.places(ops, memory), self.far(ops, memory), strict=True)
+        return [place for place, is_far in pairs if not is_far]
 
     def temporaries(self, group: Sequence[Op], region: Region) -> list[Value]:
         """The buffers that the region makes for this group alone."""

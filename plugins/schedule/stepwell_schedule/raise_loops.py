@@ -8,6 +8,7 @@ from typing import Any
 from stepwell import Context, Effect, Function, Op, Phase, Replacement, Value, rule
 from stepwell.builder import Yields
 from stepwell.structure import is_control
+from stepwell.structure import loop as open_loop
 from stepwell_affine.algebra import ceildiv, choose, maximum
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range, parallel, reduce
@@ -17,6 +18,7 @@ from stepwell_schedule import costs
 from stepwell_schedule.join_kernels import only_kernel
 from stepwell_schedule.kernel import Kernel, span_of
 from stepwell_schedule.sparing import SparingRewriter
+from stepwell_schedule.steady_checks import CheckHoister
 from stepwell_schedule.trips import lent_memory, why_dependent
 
 _MOST_UNROLLED_TRIPS = 4
@@ -119,6 +121,7 @@ def raise_loop(new: _Raiser, op: Op) -> Replacement:
 def _run(function: Function, context: Context) -> Function:
     if not function.attrs.get("distinct"):  # two names might be one buffer
         return function
+    function = CheckHoister().apply(function)
     return _Raiser(function, context).function(function)
 
 
@@ -128,5 +131,5 @@ RAISE_LOOPS = Phase(
     _run,
     after=["schedule.verify", "tensor.lower_to_mem"],
     before=["schedule.share", "schedule.split_complex", "schedule.decide"],
-    looks_at=[for_.name],
+    looks_at=[for_.name, open_loop.name],
 )

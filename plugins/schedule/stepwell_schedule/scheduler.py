@@ -14,7 +14,7 @@ from stepwell_buffer.axioms import copy, map_
 from stepwell_buffer.kernels import is_long
 from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site, fill_in
-from stepwell_schedule.kernel import Kernel, is_leaf
+from stepwell_schedule.kernel import Kernel, is_cold, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
 from stepwell_schedule.patterns import Patterns
 from stepwell_schedule.peel import peeled
@@ -28,11 +28,12 @@ _MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
 class Scheduler(Rewriter):
     """Rebuilds each kernel with all its decisions, and with `expands`, then emits it."""
 
-    def __init__(self, context: Context, expands: bool) -> None:
+    def __init__(self, context: Context, function: Function, expands: bool) -> None:
         super().__init__([*context.rules, schedule_copy, schedule_kernel])
         self.context, self.expands = context, expands
+        self.is_distinct = bool(function.attrs.get("distinct"))
         self.patterns = Patterns(context)
-        self.is_nested = self.is_in_leaf = self.is_in_loop = False
+        self.is_nested = self.is_in_leaf = self.is_in_loop = self.is_cold = False
         self.peels, self.grain = 0, max(context.options["grain"], 1)
 
     @contextmanager
@@ -49,6 +50,9 @@ class Scheduler(Rewriter):
             grain = self.grain * (_RELUCTANCE if is_mixed else 1)
             with self.where(is_in_loop=True, is_nested=is_nested, grain=grain):
                 super().visit(op)
+        elif is_cold(op):
+            with self.where(is_cold=True):
+                super().visit(op)
         else:
             super().visit(op)
 
@@ -60,14 +64,22 @@ class Scheduler(Rewriter):
         return any(self.grain // _RELUCTANCE <= work < 2 * self.grain for work in works)
 
     def site(self) -> Site:
-        return Site(self.context.target, self.grain, self.is_nested, is_in_loop=self.is_in_loop)
+        return Site(
+            self.context.target,
+            self.grain,
+            self.is_nested,
+            is_in_loop=self.is_in_loop,
+            is_distinct=self.is_distinct,
+        )
 
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
             kernel = Kernel(self.draft(op))
-        if not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
+        if self.is_cold and op.axiom is map_ and not op.decisions:  # plain loops compile soonest
+            fill_in(kernel.op, expansion="map", vector=None, threads=())
+        elif not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
             return self.again(lambda: active().place(simpler))
-        if not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel)):
+        elif not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel)):
             with self.where(peels=self.peels + 1):
                 return self.again(in_parts)
         site = self.site()
@@ -134,12 +146,12 @@ def _in_two_versions(new: Scheduler, op: Op, hinted: Sequence[Op]) -> Sequence[V
 
 
 def _decide(function: Function, context: Context) -> Function:
-    return Scheduler(context, expands=False).function(share_named_loops(function))
+    return Scheduler(context, function, expands=False).function(share_named_loops(function))
 
 
 def _expand(function: Function, context: Context) -> Function:
     function = apply_layouts(share_named_loops(function), context)
-    return Scheduler(context, expands=True).function(function)
+    return Scheduler(context, function, expands=True).function(function)
 
 
 _KERNELS = [map_.name, reduce.name, copy.name]

@@ -23,6 +23,8 @@ from stepwell_schedule.sink_loops import LoopSinker
 from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
 from stepwell_schedule.substitution import take_newest_steps_last
 from stepwell_schedule.swap_buffers import Swapper
+from stepwell_schedule.trim_fills import FillTrimmer
+from stepwell_schedule.wavefront import Wavefronts
 
 
 def _through_loops(function: Function, context: Context) -> Function:
@@ -43,7 +45,7 @@ def _through_loops(function: Function, context: Context) -> Function:
 
 def _run(function: Function, context: Context) -> Function:
     threads = context.target.threads
-    function = KernelMerger().apply(Swapper().apply(function))
+    function = KernelMerger().apply(FillTrimmer().apply(Swapper().apply(function)))
     if function.attrs.get("distinct"):
         if for_ in function.body.axioms:
             function = _through_loops(function, context)
@@ -52,7 +54,7 @@ def _run(function: Function, context: Context) -> Function:
         function = pack_reads(Relayout().apply(function))
     for rewriter in (StageRoller(threads), LoopSharer(), CheckSinker(), FloatBounder()):
         function = rewriter.apply(function)
-    return function
+    return Wavefronts(context.target).apply(function)
 
 
 SHARE = Phase(

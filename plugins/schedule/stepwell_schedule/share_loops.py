@@ -17,10 +17,10 @@ from stepwell import Function, IRError, Op, Region, Replacement, Rule, Value, ac
 from stepwell.errors import raise_all
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import index
-from stepwell_affine.ranges import differ, form
-from stepwell_buffer.axioms import allocate, for_each, map_, memory_of
+from stepwell_affine.ranges import form
+from stepwell_buffer.axioms import allocate, for_each, map_
 from stepwell_buffer.shaped import extents_of
-from stepwell_schedule.accesses import Access, accesses_in, pace
+from stepwell_schedule.accesses import accesses_in, pace
 from stepwell_schedule.costs import guess
 from stepwell_schedule.expansion import is_list
 from stepwell_schedule.kernel import Kernel, loops_of
@@ -48,14 +48,6 @@ def _can_share(kernel: Kernel, depth: int) -> bool:
     return not is_tiled or math.prod(guess(kernel.extents[axis]) for axis in rest) <= _FEW_COLUMNS
 
 
-def _misses(inner: set[Value], access: Access, written: Access) -> bool:
-    """Whether it lies, at a coordinate that no point changes, outside all that is written."""
-    pairs = zip(access.coordinates, written.coordinates, strict=False)
-    return access.buffer is written.buffer and any(
-        inner.isdisjoint(form(a).atoms) and differ(a, b) for a, b in pairs
-    )
-
-
 def _row(kernel: Kernel, depth: int) -> int:
     reduced = [loops_of(op).values() for op in kernel.ops if op.regions]
     longest = max((math.prod(map(guess, extents)) for extents in reduced), default=1)
@@ -76,16 +68,9 @@ class _Sharer(Neighbours):
             return "one trip would depend on what another trip writes"
         return None
 
-    def _far(self, ops: Sequence[Op], memory: Value) -> list[bool]:
-        """Which of a buffer's `places` no kernel writes, each by the ranges of its own axes."""
-        accesses = [access for access in accesses_in(ops) if memory_of(access.buffer) is memory]
-        inner = {value for op in ops for value in self.kernel(op).depends}
-        return [all(_misses(inner, a, w) for w in accesses if w.writes) for a in accesses]
-
     def _shared_axes(self, ops: Sequence[Op], memory: Value, depth: int) -> list[int] | None:
         """For each shared loop, the buffer's axis that it alone steps along in every access."""
-        kernel, places = self.kernel(ops[0]), self.places(ops, memory)
-        places = [p for p, is_far in zip(places, self._far(ops, memory), strict=True) if not is_far]
+        kernel, places = self.kernel(ops[0]), self.near_places(ops, memory)
         (buffer, first), axes = places[0], []
         for loop in kernel.axes[:depth]:
             for axis, coordinate in enumerate(first):
@@ -121,7 +106,7 @@ class _Sharer(Neighbours):
     def shrinkable(
         self, group: Sequence[Op], region: Region, depth: int, block: int
     ) -> dict[Value, list[int]]:
-        near = [b for b in self.temporaries(group, region) if not any(self._far(group, b))]
+        near = [b for b in self.temporaries(group, region) if not any(self.far(group, b))]
         found = {buffer: self._shared_axes(group, buffer, depth) for buffer in near}
         return {buffer: axes for buffer, axes in found.items() if axes}
 

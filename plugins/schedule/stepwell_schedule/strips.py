@@ -38,6 +38,12 @@ class Strips(Widener, ABC):
         self.is_repeated = site.is_nested or site.is_in_loop
         self.can_mask = kernel.narrowest >= site.target.narrowest_masked_access
         self.native = kernel.native_lanes(site.target)
+        has_one_name = site.is_distinct or all(
+            memory.made_by(alloc) or (memory in kernel.read and memory.op is None)
+            for memory in kernel.read | kernel.written
+        )
+        self.may_repeat = has_one_name and kernel.read.isdisjoint(kernel.written)
+        """Whether a point that runs again writes what it did before."""
 
     @abstractmethod
     def run(self, ops: Sequence[Op]) -> None:
@@ -57,14 +63,9 @@ class Strips(Widener, ABC):
     def _needs_no_tail(self, axis: Value, width: int) -> bool:
         """Whether the last vector can end with the axis and repeat some points, which spares
         compiling a second copy of a large body."""
-        kernel, extent = self.kernel, self.kernel.extents[axis]
-        if (extent % width).constant == 0 or not less(width, extent) or not self._is_heavy(axis):
-            return False
-        has_one_name = all(
-            memory.made_by(alloc) or (memory in kernel.read and memory.op is None)
-            for memory in kernel.read | kernel.written
-        )
-        return has_one_name and kernel.read.isdisjoint(kernel.written)
+        extent = self.kernel.extents[axis]
+        has_tail = (extent % width).constant != 0 and less(width, extent)
+        return has_tail and self.may_repeat and self._is_heavy(axis)
 
     def _is_heavy(self, axis: Value) -> bool:
         """Whether it is a long run of plain ops on consecutive elements."""

@@ -7,16 +7,15 @@ An update whose window was staged is such a copy too. What lies outside the wind
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwell import Body, Effect, Function, Op, Region, Replacement, Rewriter, Rule, Value, active
 from stepwell.structure import CARRIES, boolean, branch, is_control
-from stepwell_affine.algebra import choose, maximum
 from stepwell_affine.ranges import form
-from stepwell_buffer.axioms import alloc, allocate, copy, dim, for_each, map_, read, write
+from stepwell_buffer.axioms import alloc, allocate, copy, map_, read, write
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
@@ -24,6 +23,7 @@ from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.neighbours import may_copy
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.trips import is_transparent, lent_memory
+from stepwell_schedule.windows import covers, over_frame, window_of
 
 _FEWEST_TRIPS = 4
 _FEWEST_ELEMENTS = 256
@@ -41,45 +41,14 @@ class _Turn(NamedTuple):
     """Whether the temporary holds the new window, and not the old grid."""
 
 
-def _window(op: Op) -> tuple[Value, list[int]] | None:
-    """The buffer and the corner, if a kernel writes one element at each point, a fixed way off."""
-    if op.axiom is not map_ or op.attrs or op.effects & Effect.FAIL:
-        return None
-    kernel = Kernel(op)
-    writes = [access for access in kernel.accesses if access.writes]
-    if not (kernel.is_leaf and len(writes) == 1 and kernel.writes_last):
-        return None
-    if (last := writes[0]).op not in kernel.ops or len(last.coordinates) != len(kernel.axes):
-        return None
-    corner = [
-        (form(at) - form(x)).constant for at, x in zip(last.coordinates, kernel.axes, strict=True)
-    ]
-    return None if None in corner else (last.buffer, corner)  # type: ignore[return-value]
-
-
-def _covers(kernel: Op, buffer: Value) -> bool:
-    """Whether its extents are the buffer's."""
-
-    def is_extent(axis: int, extent: Value) -> bool:
-        if (known := buffer.type.shape[axis]) is not None:
-            return bool(extent.constant == known)
-        if made := buffer.made_by(alloc):
-            return made.operands[axis] is extent
-        asked = extent.made_by(dim)
-        return asked is not None and (asked.operands[0], asked.attrs["axis"]) == (buffer, axis)
-
-    is_alike = len(kernel.operands) == len(buffer.type.shape)
-    return is_alike and all(itertools.starmap(is_extent, enumerate(kernel.operands)))
-
-
 def _copied(op: Op) -> tuple[Value, list[int], Value] | None:
     """The target, its corner and the source, if the op only copies all of a buffer."""
     work = [each for each in op.regions[0].ops if each.effects] if op.axiom is map_ else []
-    if [each.axiom for each in work] != [read, write] or not (window := _window(op)):
+    if [each.axiom for each in work] != [read, write] or not (window := window_of(op)):
         return None
     source = Access.of(work[0])
     is_copy = work[1].operands[1] is work[0].result and source.coordinates == op.regions[0].params
-    return (*window, source.buffer) if is_copy and _covers(op, source.buffer) else None
+    return (*window, source.buffer) if is_copy and covers(op, source.buffer) else None
 
 
 def _writes(op: Op, buffer: Value) -> bool:
@@ -100,29 +69,22 @@ def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
         if source in made and target not in made:
             users = [each for each in ops if source in each.uses]
             between = ops[ops.index(users[0]) + 1 : at]
-            is_stage = users[1:] == [op] and _window(users[0]) == (source, [0] * len(corner))
-            is_whole = is_stage and _covers(users[0], source)
+            is_stage = users[1:] == [op] and window_of(users[0]) == (source, [0] * len(corner))
+            is_whole = is_stage and covers(users[0], source)
             if is_whole and not any(target in each.uses for each in between):
                 yield _Turn(target, source, users[0], corner, op, is_staged=True)
-        elif target in made and target.type is source.type and _covers(op, target):
+        elif target in made and target.type is source.type and covers(op, target):
             writer = next((each for each in ops[at + 1 :] if _writes(each, source)), None)
             users = [each for each in ops if target in each.uses]
             is_kept = users[0] is op and all(_only_reads(each, target) for each in users[1:])
-            if writer and is_kept and not any(corner) and (window := _window(writer)):
+            if writer and is_kept and not any(corner) and (window := window_of(writer)):
                 yield _Turn(source, target, writer, window[1], op, is_staged=False)
 
 
 def _copy_frame(turn: _Turn, window: Sequence[Value], target: Value, source: Value) -> None:
-    """One kernel for each axis, over what lies before and after the window along it."""
-    sizes, shape = [maximum(size, 0) for size in window], extents_of(target)
-    for axis, (first, size) in enumerate(zip(turn.corner, sizes, strict=True)):
-
-        def point(*at: Value, axis: int = axis, first: int = first, size: Value = size) -> None:
-            inside = [i + start for i, start in zip(at[:axis], turn.corner, strict=False)]
-            place = [*inside, choose(at[axis] < first, at[axis], at[axis] + size), *at[axis + 1 :]]
-            target[place] = source[place]
-
-        for_each([*sizes[:axis], shape[axis] - size, *shape[axis + 1 :]], point)
+    over_frame(
+        extents_of(target), turn.corner, window, lambda at: write.emit(target, source[at], *at)
+    )
 
 
 def _has_steady_frame(turn: _Turn, region: Region) -> bool:
@@ -149,10 +111,11 @@ class Swapper(SparingRewriter):
         return not is_control(op)
 
     def apply(self, function: Function) -> Function:
+        lent = functools.cache(lambda: lent_memory(function))
         for op in function.body.walk() if function.attrs.get("distinct") else ():
             if op.axiom in CARRIES and map_ in op.regions[0].axioms and (turns := self._plan(op)):
-                lent = lent_memory(function) if op.effects & Effect.FAIL else ()
-                self.plans[op] = [turn for turn in turns if turn.grid not in lent]
+                shown = lent() if op.effects & Effect.FAIL else ()
+                self.plans[op] = [turn for turn in turns if turn.grid not in shown]
         return self.function(function, reuse=False) if any(self.plans.values()) else function
 
     def _plan(self, loop: Op) -> list[_Turn]:

@@ -66,11 +66,11 @@ class Tiler(Strips):
         count = copies.get(axis, 1)
 
         def consecutive(number: Value) -> None:
-            # The last group ends with the axis, and does not write the points that it repeats.
+            # The last group ends with the axis, and repeats some points.
             first = minimum(number * count, extent - count)
             rows = [first + offset for offset in range(count)]
-            is_even = (extent % count).constant == 0
-            self.are_new = [] if is_even else [row >= number * count for row in rows[:-1]]
+            is_safe = self.may_repeat or (extent % count).constant == 0
+            self.are_new = [] if is_safe else [row >= number * count for row in rows[:-1]]
             with self.inside({axis: rows}):
                 inner(())
 

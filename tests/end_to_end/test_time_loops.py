@@ -1,0 +1,136 @@
+"""Loops that go in bands, lose their checks or fill only a frame give NumPy's answers."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import stepwell
+from stepwell_numpy.snippets import compiling, function_from, scheduled
+from stepwell_numpy.testing import assert_matches
+from stepwell_schedule import wavefront
+
+STATEMENTS = [
+    "u[1:-1] += u[2:] - u[:-2]",
+    "u[2:-1] = v[3:] * 3 + v[:-3]",
+    "v[1:] -= u[:-1] + t",
+    "v[:-2] += u[2:] * w[1:-1]",
+    "u, v = v, u",
+    "u = np.roll(u, 1, 0) + np.roll(u, -2, 0) + v",
+    "u, v = v, v * 2 - u + np.roll(v, -1, 0)",
+    "p = np.pad(v, [(1, 1)] + [(0, 0)] * (v.ndim - 1), mode='edge'); v = p[2:] - p[:-2] + u",
+    "old = u.copy(); u[1:-1] = old[2:] + old[:-2] * 5",
+    "u[0] = u[-2]",
+    "v[-1] = v[1] + t",
+    "u[-1] += w[t]",
+    "u[41] += v[43]",
+    "trace[t] = u[(70,) + (1,) * (u.ndim - 1)]",
+    "count = count * 3 + 1; v[1:-1] += count + u[2:]",
+    "u[1:] += v[:0:-1]",
+    "v[3] = u[60]",
+]
+
+
+@pytest.fixture
+def small_bands(monkeypatch):
+    monkeypatch.setattr(wavefront, "_LARGE", 0)
+    monkeypatch.setattr(wavefront, "_BAND", 1)
+
+
+def time_loop(statements):
+    body = "".join(f"    {line}\n" for line in statements)
+    return function_from(
+        ["u", "v", "w", "steps"],
+        f"trace, count = np.zeros(20, int), np.int64(1)\nfor t in range(steps):\n{body}"
+        "return u, v, trace, count",
+    )
+
+
+def grids(shape):
+    return np.random.default_rng(0).integers(-99, 99, (3, *shape))
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    st.lists(st.sampled_from(STATEMENTS), min_size=1, max_size=3),
+    st.integers(100, 500),
+    st.sampled_from([(), (5,), (3, 4)]),
+    st.integers(1, 3),
+    st.sampled_from(["constant", "constant", "general"]),
+)
+@example([STATEMENTS[0], STATEMENTS[9], STATEMENTS[13]], 200, (5,), 2, "general")
+def test_any_statements_in_bands(statements, rows, row, threads, mode):
+    with pytest.MonkeyPatch.context() as patch, compiling(mode):
+        patch.setattr(wavefront, "_LARGE", 0)
+        patch.setattr(wavefront, "_BAND", 1)
+        compiled = scheduled(time_loop(statements), threads=threads)
+        for steps in (19, 0, 1, 2):
+            assert_matches(compiled, *map(np.copy, grids((rows, *row))), steps)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_banded"),
+    [((0,), True), ((6,), True), ((0, 9, 12), True), ((2, 15), False), ((0, 2, 16), False)],
+)
+def test_only_near_rows_go_in_bands(small_bands, numbers, is_banded):
+    compiled = scheduled(time_loop(STATEMENTS[n] for n in numbers), threads=2)
+    args = [*map(np.copy, grids((400, 5))), 19]
+    assert_matches(compiled, *args)
+    assert ("in bands of rows" in repr(compiled.explain(*args))) == is_banded
+
+
+def differences(a, out, dx, dy):
+    for i in range(1, len(a) - 1):
+        for j in range(a.shape[1]):
+            out[i, j] = (a[i + 1, j] - a[i - 1, j]) * (1 / dx**2) + 1 / dy
+
+
+def diffuse(a, out, dx, dy):
+    sweeps = 0
+    while sweeps < len(a) - 2:
+        out[1:] += out[:-1] * (1 / dx**2)
+        a[1:] -= a[:-1] * (1 / dy)
+        sweeps += 1
+    return sweeps
+
+
+@pytest.mark.parametrize("backend", ["llvm", "cuda-sim"])
+@pytest.mark.parametrize("function", [differences, diffuse])
+def test_a_check_that_has_left_its_loop_fails_where_it_did(function, backend):
+    compiled, a = stepwell.jit(function, backend=backend), np.arange(19 * 21.0).reshape(19, 21) % 7
+    for rows in (19, 2):
+        for dx, dy in ((2.0, 4.0), (0.0, 1.0), (1.0, 0.0), (1e200, 0.0)):
+            assert_matches(compiled, a[:rows], a[:rows] + 1, dx, dy)
+    assert "may raise" not in repr(compiled.explain(a, a + 1, 1.0, 1.0))
+
+
+def jacobi(u):
+    new = u.copy()
+    new[1:-2, 2:] = u[3:, :-2] + u[:-3, 1:-1]
+    return new
+
+
+def gradient(u):
+    new = np.full_like(u, 7)
+    new[:, 1:-1] = u[:, 2:] - u[:, :-2]
+    return new
+
+
+def added_to(u):
+    new = u * 2
+    new[1:-1, 1:-1] += u[2:, 2:]
+    return new
+
+
+def read_between(u):
+    new = u * 2
+    total = new.sum()
+    new[1:-1, 1:-1] = u[2:, 2:] - total
+    return new
+
+
+@pytest.mark.parametrize("function", [jacobi, gradient, added_to, read_between])
+def test_a_fill_that_is_mostly_overwritten(function):
+    compiled = stepwell.jit(function)
+    for shape in ((40, 41), (43, 50), (2, 9), (9, 1), (0, 4), (4, 4)):
+        assert_matches(compiled, np.arange(np.prod(shape), dtype=float).reshape(shape) ** 2)
