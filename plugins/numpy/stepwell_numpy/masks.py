@@ -7,10 +7,10 @@ for each position. If all users do, nothing needs the positions, and they are ne
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
-from stepwell import Op, Region, Rewriter, Type, Value, active, types_of
+from stepwell import BOOL, Op, Region, Rewriter, Rule, Type, Value, active, types_of
 from stepwell.builder import Yields, as_values
 from stepwell.structure import if_
 from stepwell_affine.algebra import product
@@ -25,9 +25,12 @@ from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, Base
 from stepwell_tensor import builders
 from stepwell_tensor.axioms import generate, get, is_tensor, set_
+from stepwell_tensor.reading import tensors_used
 
 _DEEPEST = 40  # element-wise steps inside one another
 _WIDE = 16
+_TESTS = (get, arith.compare, arith.and_, arith.or_, arith.not_)
+_DEEPEST_TEST = 3
 
 
 class Mask(NamedTuple):
@@ -109,6 +112,34 @@ def unmasked(
     if not (survey.is_intact(mask.tensor) and survey.is_pointwise(region, axis)):
         return None
     return lambda point, *args: _Unmasker(mask, point, region.params[axis]).inline(region, *args)
+
+
+def tested_afresh(mask: Mask, point: Point, at_hand: Container[Value], written: Base) -> Value:
+    """`mask.holds(point)`, from tensors that a loop reads anyway if it only compares those.
+
+    The mask then need not be stored for that loop.
+    """
+    survey = _Survey(mask, written)
+
+    def is_plain(tensor: Value, depth: int) -> bool:
+        made = tensor.made_by(generate)
+        if not (made and tensor.type.element is BOOL and depth):
+            return False
+        ops = [op for op in made.regions[0].ops if op.result.type is not INDEX]
+        return all(op.axiom in _TESTS for op in ops) and all(
+            (each in at_hand and survey.is_intact(each)) or is_plain(each, depth - 1)
+            for each in tensors_used(made)
+        )
+
+    def element(tensor: Value, at: Point) -> Value:
+        if tensor in at_hand or not (made := tensor.made_by(generate)):
+            return tensor[at]
+        inner = Rule((get,), lambda new, op: element(op.operands[0], new.all(op.operands[1:])))
+        return Rewriter([inner]).inline(made.regions[0], *at)[tensor.index]
+
+    if not is_plain(mask.tensor, _DEEPEST_TEST):
+        return mask.holds(point)
+    return element(mask.tensor, memory.place(mask.array, point))
 
 
 def _is_tracked(base: Base) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value
+from stepwell.structure import aside
 from stepwell_affine.axioms import index
 from stepwell_arith.operators import where
 from stepwell_numpy import indexing, installed, masks, memory, ufuncs
@@ -114,10 +115,12 @@ def scatter(selection: Selection, value: Any, dtype: DType, write: Write) -> Non
             def write_selected(at: Point) -> None:
                 write_window(all_numbers(at, unused), lambda to: all_values(at, unused, *to)[0])
 
-            _for_each(
-                mask.array.extents,
-                lambda at: either(mask.holds(at), lambda: write_selected(at), lambda: None),
-            )
+            def write_if_selected(at: Point) -> None:
+                at_hand = aside(lambda: all_numbers(at, unused)).captures
+                holds = masks.tested_afresh(mask, at, at_hand, view.base)
+                either(holds, lambda: write_selected(at), lambda: None)
+
+            _for_each(mask.array.extents, write_if_selected)
             return
     _for_each(picked, lambda at: write_window(numbers(*at), lambda to: read([*at, *to])))
 

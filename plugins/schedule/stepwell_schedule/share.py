@@ -11,7 +11,7 @@ from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
 from stepwell_schedule.pack_reads import pack_reads
-from stepwell_schedule.precompute import precompute_costly_values
+from stepwell_schedule.precompute import precomputing
 from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
 from stepwell_schedule.recurrences import carry_last_write
@@ -38,7 +38,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     if threads > 1:
         function = Privatizer(threads).function(function)
     if context.accepts(slot) and context.accepts(splat):  # else scalar code must stay so
-        rules = [precompute_costly_values, take_newest_steps_last]
+        rules = [precomputing(threads), take_newest_steps_last]
         function = OutsideKernels(rules).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
 
