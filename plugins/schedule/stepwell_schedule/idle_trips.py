@@ -7,7 +7,7 @@ from functools import partial
 
 from stepwell import BOOL, Effect, Op, Replacement, Rewriter, Value, rule, types_of
 from stepwell.builder import Yields
-from stepwell.structure import aside, boolean, branch
+from stepwell.structure import aside, boolean, branch, if_
 from stepwell_affine.loops import for_, for_range
 
 
@@ -36,3 +36,16 @@ def skip_idle_trips(new: Rewriter, op: Op) -> Replacement:
 
     start, stop, *initial = new.all(op.operands)
     return for_range(start, stop, guarded, initial, **op.attrs)
+
+
+def switch_of(loop: Op) -> Op | None:
+    """The branch that does all of a trip's work, if it tests a carried flag that then stays off."""
+    (region,) = loop.regions
+    last = region.ops[-1] if region.ops else None
+    if not (last and last.axiom is if_ and last.results == region.yields):
+        return None
+    (flag,), (_, *carried), idle = last.operands, region.params, last.regions[1]
+    if idle.ops or flag not in carried or not all(op.axiom.total for op in region.ops[:-1]):
+        return None
+    pairs = zip(idle.yields, carried, strict=True)
+    return last if all(a is b or (b is flag and a.constant == 0) for a, b in pairs) else None

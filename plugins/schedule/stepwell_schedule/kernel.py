@@ -117,6 +117,10 @@ class Kernel:
         return is_plain and self.writes_last and at_most(count, self.extents[axis])
 
     @cached_property
+    def used(self) -> set[Value]:
+        return {value for op in self.op.walk() for value in op.mentions}
+
+    @cached_property
     def errors(self) -> set[str]:
         """What its checks raise."""
         return {op.attrs["error"] for op in self.op.walk() if op.axiom is check}

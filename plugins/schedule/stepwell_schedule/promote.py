@@ -8,7 +8,7 @@ from stepwell import Effect, Function, Op, Value
 from stepwell.structure import boolean, branch, is_control
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_
-from stepwell_buffer.axioms import map_, memory_of, read, write
+from stepwell_buffer.axioms import alloc, map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier
 from stepwell_schedule.accesses import Access, Place
 from stepwell_schedule.kernel import Kernel, has_trips, is_leaf
@@ -91,7 +91,11 @@ class Promoter(Carrier[Key], SparingRewriter):
                 self._write_back(access)
             return [*self.all(op.results), *self.current.values()]
 
-        results = branch(start < stop, run, lambda: [*initial, *outer.values()])
+        # With no trips, an element of a temporary can as well be read and put back.
+        is_harmless = all(a.is_in_bounds and a.buffer.made_by(alloc) for a in chosen)
+        results = branch(
+            (start < stop) | boolean(is_harmless), run, lambda: [*initial, *outer.values()]
+        )
         self.bind(op.results, results[: len(initial)])
         self.current = dict(zip(outer, results[len(initial) :], strict=True))
 

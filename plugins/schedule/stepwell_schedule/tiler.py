@@ -22,6 +22,7 @@ from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
+from stepwell_schedule.idle_trips import switch_of
 from stepwell_schedule.kernel import has_trips, loops_of, step_of
 from stepwell_schedule.strips import Carried, Span, Strips
 from stepwell_schedule.widening import lift, merged_across_lanes
@@ -188,7 +189,34 @@ class Tiler(Strips):
 
         self._hoist(region.ops, _written_by(op), has_trips(op) and not op.effects & Effect.FAIL)
         start, stop = (self[bound][0] for bound in op.operands[:2])
-        return for_range(start, stop, trip, self._flatten(op.operands[2:], *shape), **op.attrs)
+        initial = self._flatten(op.operands[2:], *shape)
+        if (switch := switch_of(op)) and self.width(*switch.operands) and not op.attrs:
+            return self._until_all_stop(op, switch, start, stop, initial)
+        return for_range(start, stop, trip, initial, **op.attrs)
+
+    def _until_all_stop(
+        self, op: Op, switch: Op, start: Value, stop: Value, initial: Carried
+    ) -> Carried:
+        """A lane that has stopped holds on only to the values that are used after the loop."""
+        assert self.lanes
+        (region,), live, width = op.regions, self.lanes.live(), self.lanes.width
+        counter, *slots = region.params
+        flag, used = slots.index(switch.operands[0]), self.kernel.used
+
+        def goes_on(i: Value, flat: Carried) -> Value:
+            return (i < stop) & any_lane(flat[flag] & live)
+
+        def trip(i: Value, *flat: Value) -> Carried:
+            with self.inside({counter: [i]} | self._unflatten(slots, flat)):
+                self.run(region.ops[:-1])
+                new = self._region(switch.regions[0], {}, 1, width, flat[flag] & live)
+            for at, result in enumerate(op.results):
+                if at == flag or result in used:
+                    new[at] = arith.select(flat[flag], new[at], flat[at])
+            return [goes_on(i + 1, new), i + 1, *new]
+
+        first = goes_on(start, initial)
+        return branch(first, lambda: repeat([start, *initial], trip)[1:], lambda: initial)
 
     def _loop(self, op: Op) -> Carried:
         """Each lane keeps its values from the trip on which it stops."""
