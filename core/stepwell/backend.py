@@ -20,9 +20,6 @@ type Entry = Callable[..., Any]
 type Linker = Callable[[Entry], Entry]
 """Takes the function to call instead when arguments do not fit, and gives the entry point."""
 
-type Remember = Callable[[Sequence[str | bytes], Callable[[], bytes]], bytes]
-"""Takes the parts of a key and what builds the bytes, and gives those from the cache if it can."""
-
 
 @dataclass(frozen=True)
 class Target:
@@ -83,6 +80,20 @@ class Backend(ABC):
         return call
 
 
+class Remember:
+    """Bytes by the parts of a key. This one stands for a cache that is off."""
+
+    def __call__(self, parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
+        """What `build` gives, or gave earlier for the same parts."""
+        return build()
+
+    def find(self, parts: Sequence[str | bytes]) -> bytes | None:
+        return None
+
+    def get_ready(self) -> None:
+        """Do now the slow work that comes before a process first stores something."""
+
+
 class CachingBackend(Backend):
     """A backend whose code can outlive the process, so that the core caches it."""
 
@@ -105,8 +116,5 @@ class CachingBackend(Backend):
 
     def load(self, module: Module, convention: Convention) -> Linker:
         """Build and link, where the cache is off."""
-        return self.link(self.build_for_link(module, convention, _afresh), convention, _afresh)
-
-
-def _afresh(parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
-    return build()
+        afresh = Remember()
+        return self.link(self.build_for_link(module, convention, afresh), convention, afresh)

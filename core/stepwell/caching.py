@@ -10,12 +10,12 @@ from types import ModuleType
 import numpy as np
 
 from stepwell import registry
-from stepwell.backend import CachingBackend
+from stepwell.backend import CachingBackend, Remember
 from stepwell.cache import RECENT, DiskCache, digest
 from stepwell.fingerprint import Sources, sources_of
 
 
-class CodeCache:
+class CodeCache(Remember):
     """The cache as one compile sees it: every key also covers the backend and the plugins."""
 
     def __init__(self, backend: CachingBackend) -> None:
@@ -26,20 +26,25 @@ class CodeCache:
     def sources(self) -> Sources | None:
         return _sources(self.backend)
 
-    def remember(self, parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
-        """What `build` gives, or gave earlier for the same parts."""
+    def __call__(self, parts: Sequence[str | bytes], build: Callable[[], bytes]) -> bytes:
+        if (data := self.find(parts)) is None:
+            data = build()
+            if key := self._key(parts):
+                if self._runs_its_sources():
+                    self.disk.write(key, data)
+                RECENT.write(key, data)
+        return data
+
+    def find(self, parts: Sequence[str | bytes]) -> bytes | None:
         # The first key takes long to make. With nothing to find, it can wait for a better time.
-        is_empty = not RECENT.entries and self.disk.is_empty()
-        key = None if is_empty else self._key(parts)
-        if key and (data := RECENT.read(key) or self.disk.read(key)) is not None:
-            RECENT.write(key, data)
-            return data
-        data = build()
-        if key := key or self._key(parts):
-            if self._runs_its_sources():
-                self.disk.write(key, data)
+        key = self._key(parts) if RECENT.entries or not self.disk.is_empty() else None
+        data = RECENT.read(key) or self.disk.read(key) if key else None
+        if key and data is not None:
             RECENT.write(key, data)
         return data
+
+    def get_ready(self) -> None:
+        self._runs_its_sources()
 
     def _runs_its_sources(self) -> bool:
         """A module that was imported late may be newer than the digest."""

@@ -8,7 +8,6 @@ import gc
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from stepwell.axiom import Interface
 from stepwell.binding import Same
 from stepwell.errors import CompileError
 from stepwell.ir import Op
+from stepwell.records import record
 from stepwell.results import CalledResult, assemble, object_at
 from stepwell.types import Port, fits_shape
 
@@ -32,7 +32,7 @@ CALLS_PYTHON: Interface[Callable[[Op], tuple[Sequence[Port], Sequence[Port]]]] =
 )
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     """A callback as data, which a backend may run with no Python but the function that it calls.
 
@@ -59,7 +59,7 @@ class Recipe:
         return self.settle.value(found, *operands)
 
 
-@dataclass(frozen=True)
+@record
 class CFunction:
     """A callback that calls C, which a backend may do directly. It gives one number of this dtype.
 

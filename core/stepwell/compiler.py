@@ -195,12 +195,12 @@ class Compiler:
             nonlocal is_hit
             is_hit = False
             ready = lowered or self.lower_for_backend(module)
-            return backend.build_for_link(ready, convention, cache.remember)
+            return backend.build_for_link(ready, convention, cache)
 
         phases = repr([(phase.name, self._options(phase)) for phase in self.pipeline])
         parts = [self.settings.backend, phases, convention.outline.text, *module_parts(module)]
         cache = CodeCache(backend)
-        linker = backend.link(cache.remember(parts, build), convention, cache.remember)
+        linker = backend.link(cache(parts, build), convention, cache)
         self.cache_hits += is_hit
         return linker
 

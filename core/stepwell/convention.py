@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass, replace
+from dataclasses import field, is_dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from stepwell.callbacks import Callbacks, CFunction, Recipe
 from stepwell.errors import IRError
 from stepwell.ir import Function, Value, without_tokens
 from stepwell.layouts import array_kind, span_arguments
+from stepwell.records import record
 from stepwell.results import ArgumentResult as ArgumentResult
 from stepwell.results import ArrayResult as ArrayResult
 from stepwell.results import EitherResult as EitherResult
@@ -125,7 +126,7 @@ class Guard(NamedTuple):
 type Param = ArrayParam | StridedParam | ScalarParam | AddressParam | FixedParam | CarriedParam
 
 
-@dataclass(frozen=True)
+@record
 class Convention:
     params: tuple[Param, ...]
     result: Result

@@ -12,18 +12,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TextIO
 
 from stepwell.builder import counting_rules
 from stepwell.ir import Module
 from stepwell.printer import print_module
+from stepwell.records import record
 
 type Phases = bool | Collection[str]
 """All phases, none, or the named ones."""
 
 
-@dataclass(frozen=True)
+@record
 class Debug:
     print_before: Phases = False
     print_after: Phases = False

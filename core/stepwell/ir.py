@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, Final
 
 from stepwell.errors import IRError, Location
+from stepwell.records import entity
 from stepwell.types import BOOL, Type
 
 if TYPE_CHECKING:
@@ -229,14 +230,14 @@ def _with_inner_ops(ops: Sequence[Op], found: list[Op]) -> list[Op]:
     return found
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Function:
     name: str
     body: Region
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Module:
     """Functions with distinct names. The first is the one that callers enter."""
 

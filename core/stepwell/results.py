@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepwell.layouts import span_arguments
+from stepwell.records import record
 
 
-@dataclass(frozen=True)
+@record
 class ArrayResult:
     """The function's result number `index`, as a new array whose axes lie in `order`.
 
@@ -24,23 +24,23 @@ class ArrayResult:
     extents: tuple[int, ...] | None = None
 
 
-@dataclass(frozen=True)
+@record
 class ScalarResult:
     index: int
     type: type
 
 
-@dataclass(frozen=True)
+@record
 class ArgumentResult:
     position: int
 
 
-@dataclass(frozen=True)
+@record
 class FixedResult:
     value: Any
 
 
-@dataclass(frozen=True)
+@record
 class EitherResult:
     """One of the options, chosen by the function's integer result number `index`."""
 
@@ -48,14 +48,14 @@ class EitherResult:
     options: tuple[Result, ...]
 
 
-@dataclass(frozen=True)
+@record
 class ObjectResult:
     """The object whose address is result number `index`. Something else keeps it alive."""
 
     index: int
 
 
-@dataclass(frozen=True)
+@record
 class ViewResult:
     """A view of the array `owner`. It can be written if that can, and it is `writeable`.
 
@@ -68,7 +68,7 @@ class ViewResult:
     writeable: bool = True
 
 
-@dataclass(frozen=True)
+@record
 class CalledResult:
     """What a function gives for the `parts`, the last of which are named by the `keywords`."""
 
@@ -77,7 +77,7 @@ class CalledResult:
     keywords: FixedResult = FixedResult(())
 
 
-@dataclass(frozen=True)
+@record
 class SharedResult:
     """One object, wherever a result with this `key` stands."""
 

@@ -74,7 +74,7 @@ def test_another_process_finds_the_code_until_a_helper_is_edited():
 def test_eight_processes_race_on_an_empty_cache():
     outputs = list(map(said, [start() for _ in range(8)]))
     assert {line.split()[0] for line in outputs} == {"2097152.0"}
-    assert len(entries()) == 3 and not list(Path("cache").glob("*.part"))
+    assert len(entries()) == 2 and not list(Path("cache").glob("*.part"))
     assert said(start()) == WARM
 
 
@@ -252,5 +252,5 @@ def test_each_way_to_turn_it_off(monkeypatch):
 
 def test_an_empty_cache_makes_no_key_before_the_code_is_built():
     cache = CodeCache(Compiler().backend)
-    assert cache.remember(["a"], lambda: b"%d" % ("sources" in vars(cache))) == b"0"
-    assert CodeCache(Compiler().backend).remember(["a"], lambda: b"again") == b"0"
+    assert cache(["a"], lambda: b"%d" % ("sources" in vars(cache))) == b"0"
+    assert CodeCache(Compiler().backend)(["a"], lambda: b"again") == b"0"

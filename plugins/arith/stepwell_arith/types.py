@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from stepwell import BOOL, Port, Type, require
+
+_LARGEST_HALF = 65504
 
 
 class NumberType(Type):
@@ -34,6 +36,8 @@ class NumberType(Type):
     def literal(self, value: Any) -> Any:
         if self.kind == "f":
             require(isinstance(value, float | np.floating), f"a constant of {self} needs a point")
+            if self.bits == 64 or -_LARGEST_HALF <= value <= _LARGEST_HALF:
+                return self.dtype.type(value)
             with np.errstate(over="ignore"):
                 return self.dtype.type(value)
         if self.kind == "c":
@@ -100,21 +104,25 @@ def with_lanes(element: Type, lanes: int | None) -> Type:
     return element if lanes is None else VectorType(element, lanes)
 
 
+@cache
 def with_element(type: Type, element: Type) -> Type:
     return with_lanes(element, lanes_of(type))
 
 
+@cache
 def kind_of(type: Type) -> str:
     """NumPy's kind of the elements: "b", "i", "u", "f" or "c". For any other type, "?"."""
     element = element_of(type)
     return "b" if element is BOOL else element.kind if isinstance(element, NumberType) else "?"
 
 
+@cache
 def dtype_of(type: Type) -> np.dtype[Any]:
     element = element_of(type)
     return np.dtype(bool) if element is BOOL else element.dtype
 
 
+@cache
 def size_of(type: Type) -> int:
     """The bytes that one element takes in memory."""
     return dtype_of(type).itemsize

@@ -5,7 +5,7 @@ from __future__ import annotations
 __lazy_modules__ = ["stepwell_llvm.entry", "stepwell_llvm.runtime"]  # while LLVM assembles
 
 import ctypes
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from stepwell import CompileError, Module, Rule
 from stepwell.backend import Remember
@@ -20,7 +20,7 @@ from stepwell_llvm.image import Image
 from stepwell_llvm.machine import host
 from stepwell_llvm.overlap import overlapped
 from stepwell_llvm.polling import Polls
-from stepwell_llvm.runtime import prepare, text_of
+from stepwell_llvm.runtime import prepared, text_of
 
 
 def _require_externs(module: Module, defined: Collection[str]) -> None:
@@ -37,7 +37,7 @@ def _require_externs(module: Module, defined: Collection[str]) -> None:
 def build(
     module: Module, rules: Sequence[Rule], convention: Convention, remember: Remember | None
 ) -> Image:
-    """With `remember`, this also prepares the runtime, while LLVM is at work."""
+    """With `remember`, this also loads the runtime, which it writes while LLVM is at work."""
     if module.main.attrs.get("c"):
         raise CompileError(f"@{module.main.name} is a C function, which Python cannot enter")
     polls = Polls(module)
@@ -50,12 +50,13 @@ def build(
         listens = bool(polls.failing) or spawn in module.axioms
         return text_of(EntryBuilder(emitter, convention, listens).functions())
 
-    def pass_the_time() -> None:
-        if remember:
-            prepare(remember)
+    def write_runtime() -> Callable[[], None]:
+        load = prepared(remember, spawn in module.axioms) if remember else lambda: None
         collect_while_waiting()
+        return load
 
     with host().assembling(text) as (optimize, assemble):
         glue, _ = overlapped(write_glue, optimize)
-        _, code = overlapped(pass_the_time, assemble)
+        load_runtime, code = overlapped(write_runtime, assemble)
+    load_runtime()
     return Image([code, host().glue_code(glue)], emitter.failures, sites)

@@ -35,8 +35,11 @@ class _Text:
     """Instructions on operands that all have one type."""
 
     def __init__(self, out: Emitter, type: Type) -> None:
-        self.out, self.type = out, type
-        self.name, self.flags = llvm_type(type), llvm_type(with_element(type, BOOL))
+        self.out, self.type, self.name = out, type, llvm_type(type)
+
+    @property
+    def flags(self) -> str:
+        return llvm_type(with_element(self.type, BOOL))
 
     def number(self, value: int) -> str:
         return literal(value, self.type)
@@ -121,6 +124,8 @@ def emit_integer_division(out: Emitter, op: Op) -> Any:
         if wants_quotient:
             return text.apply("ashr", x, text.number(known.bit_length() - 1))
         return text.apply("and", x, text.number(known - 1))
+    if kind == "u" and known:
+        return text.apply("udiv" if wants_quotient else "urem", x, y)
     by_zero = text.apply("icmp eq", y, zero)
     traps = by_zero
     if kind == "i":
@@ -151,12 +156,15 @@ def _truncated_quotient(text: _Text, x: str, y: str, is_by_constant: bool) -> st
 @rule(arith.shl, arith.shr)
 def emit_shift(out: Emitter, op: Op) -> Any:
     text, kind, x, count = _unpack(out, op)
-    last = text.number(element_of(text.type).bits - 1)
+    instruction = "shl" if op.axiom is arith.shl else "ashr" if kind == "i" else "lshr"
+    bits, known = element_of(text.type).bits, op.operands[1].constant
+    if known is not None and 0 <= known < bits:
+        return text.apply(instruction, x, count)
+    last = text.number(bits - 1)
     in_range = text.apply("icmp ule", count, last)
-    if op.axiom is arith.shr and kind == "i":
-        return text.apply("ashr", x, text.select(in_range, count, last))
-    shifted = text.apply("shl" if op.axiom is arith.shl else "lshr", x, count)
-    return text.select(in_range, shifted, text.number(0))
+    if instruction == "ashr":
+        return text.apply(instruction, x, text.select(in_range, count, last))
+    return text.select(in_range, text.apply(instruction, x, count), text.number(0))
 
 
 @rule(arith.compare)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from stepwell import CompileError, Op, Region, Value, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
-from stepwell_arith.axioms import unlikely
 from stepwell_arith.types import lanes_of
 from stepwell_llvm.emit_polls import poll
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
@@ -34,14 +33,17 @@ def emit_check(out: Emitter, op: Op) -> Any:
 @rule(if_)
 def emit_branch(out: Emitter, op: Op) -> Any:
     starts, join = [out.fresh("then"), out.fresh("else")], out.fresh("join")
-    hint = f", {_SELDOM}" if op.operands[0].made_by(unlikely) else ""
-    out.do(f"br i1 {out[op.operands[0]]}, label %{starts[0]}, label %{starts[1]}{hint}")
-    incoming = []
+    if empty := [at for at, region in enumerate(op.regions) if not region.ops]:
+        starts[empty[-1]] = join  # a phi tells the sides apart only if one has a block
+    out.do(f"br i1 {out[op.operands[0]]}, label %{starts[0]}, label %{starts[1]}")
+    before, incoming = out.block, []
     for start, region in zip(starts, op.regions, strict=True):
-        out.begin(start)
-        yields = out.region(region)
-        incoming.append([f"[{out[value]}, %{out.block}]" for value in yields])
-        out.do(f"br label %{join}")
+        if start != join:
+            out.begin(start)
+        yields, last = out.region(region), before if start == join else out.block
+        incoming.append([f"[{out[value]}, %{last}]" for value in yields])
+        if start != join:
+            out.do(f"br label %{join}")
     out.begin(join)
     merged = zip(real(op.results), *incoming, strict=True)
     return [out.value(f"phi {llvm_type(result.type)} {a}, {b}") for result, a, b in merged]
@@ -121,8 +123,9 @@ def _begin_loop(
 
 def _is_scheduled(body: Region) -> bool:
     """Unrolling a vector loop or an outer loop further would only cost compile time."""
-    has_vectors = (lanes_of(value.type) for op in body.walk() for value in op.operands)
-    return not body.axioms.isdisjoint((loop, spawn)) or any(has_vectors)
+    return not body.axioms.isdisjoint((loop, spawn)) or any(
+        lanes_of(value.type) for op in body.walk() for value in op.operands
+    )
 
 
 @rule(call)

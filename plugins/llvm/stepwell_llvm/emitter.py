@@ -56,6 +56,7 @@ def literal(value: Any, type: Type) -> str:
     return str(int(value))
 
 
+@functools.lru_cache(maxsize=256)
 def quoted(symbol: str) -> str:
     """A global's name, whatever characters it holds."""
     if re.fullmatch(r"[A-Za-z_][\w.]*", symbol, re.ASCII):
@@ -193,7 +194,7 @@ class Emitter:
                 raise CompileError(f"no emitter takes this {op.axiom.name}", op.location)
             if isinstance(operands, str):
                 self.names[op.results[0]] = operands
-            else:
+            elif operands:
                 self.names.update(zip(real(op.results), operands, strict=True))
         return real(region.yields)
 
@@ -201,6 +202,8 @@ class Emitter:
         return self.names[value]
 
     def typed(self, *values: Value) -> str:
+        if len(values) == 1:
+            return f"{llvm_type(values[0].type)} {self.names[values[0]]}"
         return ", ".join([f"{llvm_type(value.type)} {self.names[value]}" for value in values])
 
     def types(self, values: Iterable[Value]) -> str:

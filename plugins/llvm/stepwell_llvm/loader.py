@@ -60,7 +60,7 @@ def load(image: Image, convention: Convention, remember: Remember) -> Linker:
         error, message = failures[status]
         return convention.exception(error, message.format(*details))
 
-    imports = runtime.symbols(remember)
+    imports = runtime.symbols(remember, any(runtime.PARALLEL.encode() in c for c in image.objects))
     server = Server(image.sites, convention, imports) if image.sites else None
     named = _named_objects(convention) | {"sw.make_exception": make_exception, "sw.server": server}
     library = Library(image.objects, [ENTRY], imports | {n: id(each) for n, each in named.items()})

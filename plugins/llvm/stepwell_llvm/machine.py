@@ -115,8 +115,14 @@ class Machine:
 
     def glue_code(self, text: str) -> bytes:
         """Object code that is not worth the time that optimizing it would take."""
+        with self.gluing(text) as assemble:
+            return assemble()
+
+    @contextmanager
+    def gluing(self, text: str) -> Iterator[Callable[[], bytes]]:
+        """Gives the long step of `glue_code`."""
         with COMPILING, self._parse(text) as module:
-            return bytes(self._quick.emit_object(module))
+            yield functools.partial(self._quick.emit_object, module)
 
 
 def _set_options(options: Mapping[str, bool]) -> None:

@@ -1,9 +1,12 @@
 """Do Python's work during calls into LLVM, which do not hold the GIL."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from stepwell_llvm.cores import other_cores
 
 
 def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, B]:
@@ -12,10 +15,14 @@ def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, 
     `calls` must not take `COMPILING`, and must be few: each may then wait 5 ms for the GIL.
     """
     outcome: list[Any] = []
+    pending, elsewhere = [calls], other_cores()
 
     def attempt() -> None:
+        if elsewhere:  # or Linux may leave both threads on one core, beside an idle one
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, elsewhere)
         try:
-            outcome.append(calls())
+            outcome.append(pending.pop()())
         except BaseException as error:
             outcome.append(error)
 
@@ -24,6 +31,9 @@ def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, 
         with contextlib.suppress(RuntimeError):
             helper.start()
         result = work()
+    except BaseException:
+        pending.clear()  # for a thread that is too young to be joined
+        raise
     finally:
         _join(helper)
     if not outcome:

@@ -9,7 +9,6 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -20,6 +19,7 @@ from stepwell.convention import ABSENT
 from stepwell.errors import suggest
 from stepwell.jitted import Jitted
 from stepwell.nesting import is_nest
+from stepwell.records import entity
 from stepwell_numpy import (
     draws,
     fallbacks,
@@ -109,7 +109,7 @@ _UFUNC_METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Method(Symbolic):
     """A method of a traced value."""
 

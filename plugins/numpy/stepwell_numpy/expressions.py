@@ -8,7 +8,7 @@ import itertools
 import linecache
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from types import FunctionType, GeneratorType
 from typing import Any
@@ -18,6 +18,7 @@ import numpy as np
 from stepwell import Location, Value, active
 from stepwell.builder import Scope
 from stepwell.convention import ABSENT
+from stepwell.records import entity
 from stepwell_affine.axioms import index
 from stepwell_numpy import lists, operators, prelude, runs, texts
 from stepwell_numpy.calls import Calls
@@ -80,7 +81,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Closure(Symbolic):
     """A function that traced code has defined."""
 

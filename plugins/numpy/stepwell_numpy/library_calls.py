@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from stepwell import CompileError, Value, active
 from stepwell.convention import ArrayParam
 from stepwell.nesting import leaves_of, unflatten
+from stepwell.records import entity
 from stepwell_affine.algebra import maximum
 from stepwell_affine.axioms import index
 from stepwell_numpy import stand_ins
@@ -29,7 +30,7 @@ from stepwell_numpy.trace import refuse
 from stepwell_numpy.values import Scalar, is_number
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Row:
     """What is known of a function that is called, not compiled. It may not change its arguments.
 

@@ -7,13 +7,14 @@ extents behind. What is left is numbers, and each has a column. Columns and pool
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 from stepwell import Value, active
 from stepwell.builder import Scope
 from stepwell.nesting import is_nest
+from stepwell.records import record
 from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import maximum, product
 from stepwell_affine.axioms import INDEX, from_int, index, to_int, within
@@ -348,7 +349,7 @@ def _numbers(items: list[Any]) -> tuple[Any, ...]:
     return tuple(map(number_of, (items[0].start, items[0].length, items[0].is_filled)))
 
 
-@dataclass(frozen=True)
+@record
 class RunSlot(Template):
     """The contents of lists that differ in length."""
 

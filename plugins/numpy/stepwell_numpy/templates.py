@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from stepwell import Value, active
 from stepwell.builder import Scope
 from stepwell.nesting import is_nest
+from stepwell.records import entity, record
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import index, within
 from stepwell_affine.forms import Form
@@ -69,7 +70,7 @@ class Template(ABC):
             yield from inner.walk()
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Fixed(Template):
     value: Any
 
@@ -83,7 +84,7 @@ class Fixed(Template):
         return isinstance(other, Fixed) and _is_same(self.value, other.value)
 
 
-@dataclass(frozen=True)
+@record
 class ScalarSlot(Template):
     kind: type
 
@@ -94,7 +95,7 @@ class ScalarSlot(Template):
         return as_scalar(Scalar(self.kind, next(parts)), fold=True)
 
 
-@dataclass(frozen=True)
+@record
 class Items(Template):
     """`kind` is the type of a tuple, a list, a dict or a `Compound`, and its keys or its label."""
 
@@ -117,7 +118,7 @@ class Items(Template):
         return getattr(container, "_make", container)(items)
 
 
-@dataclass(frozen=True)
+@record
 class Container(Template):
     """A list or a dict that is one of several. It may change, if all of those might have."""
 
@@ -138,7 +139,7 @@ class Container(Template):
         return container
 
 
-@dataclass(frozen=True)
+@record
 class Union(Template):
     options: tuple[Template, ...]
     kinds: Sequence[Any] = field(compare=False)
@@ -161,7 +162,7 @@ class Union(Template):
         return Choice(tag, options) if tag.constant is None else options[tag.constant]
 
 
-@dataclass(frozen=True)
+@record
 class ArraySlot(Template):
     """`numbers` are the extents and the layout, with None for those that differ.
 

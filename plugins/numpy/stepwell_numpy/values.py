@@ -10,6 +10,7 @@ import numpy as np
 
 from stepwell import Type, Value
 from stepwell.builder import Scope
+from stepwell.records import entity
 from stepwell_affine.algebra import product
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
@@ -33,7 +34,7 @@ class Symbolic:
         return True
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Scalar(Symbolic):
     """A number of a Python or NumPy type. A Python int is an index in the IR."""
 
@@ -45,7 +46,7 @@ class Scalar(Symbolic):
         return np.dtype(self.kind)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Choice(Symbolic):
     """One of several things of different types, as after `x = 0` in one branch and `x = a[0]` in
     the other. `tag` is the number of the option."""
@@ -54,7 +55,7 @@ class Choice(Symbolic):
     options: tuple[Any, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Compound(Symbolic):
     """Other values under a label. Those of one class and one label meet part by part."""
 
@@ -74,7 +75,7 @@ class Instance(Compound):
         return self.parts[0]
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Run(Symbolic):
     """All the items of a list whose length is known only at run time, as its one element.
 
@@ -115,7 +116,7 @@ def parts_of(value: Any) -> Sequence[Any]:
     return value.parts if isinstance(value, Symbolic) else ()
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Stream(Symbolic):
     """A random generator. `handle` is its address. If it `is_own`, the function has made it."""
 
@@ -209,7 +210,7 @@ class Source(NamedTuple):
         return Source(index(number), frozenset([number]), may_be_view)
 
 
-@dataclass(frozen=True, eq=False)
+@entity
 class Array(Symbolic):
     """A view of a base. Without a `source`, it is none of the objects that were passed in."""
 
