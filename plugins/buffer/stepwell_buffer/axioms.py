@@ -346,13 +346,14 @@ def _require_span(buffer: Type, value: Type, indices: Sequence[Type]) -> Type:
 
 
 @axiom("buffer.load", effects=Effect.READ)
-def load(buffer: Type, *position_and_count: Type, type: Type) -> Type:
+def load(buffer: Type, *position_and_count: Type, type: Type, ahead: int = 0) -> Type:
     """`mem.load` at a position, which counts elements in memory from the buffer's first."""
+    mem.require_distance(ahead)
     return _require_span(buffer, type, position_and_count)
 
 
 @load.semantics
-def _(buffer: Any, position: int, *count: int, type: Type) -> Any:
+def _(buffer: Any, position: int, *count: int, type: Type, ahead: int = 0) -> Any:
     assert mem.load.evaluate
     return mem.load.evaluate(address_of(buffer, position), *count, type=type)
 

@@ -7,6 +7,7 @@ from stepwell_arith.types import U8, VectorType, kind_of, lanes_of, part_of, siz
 from stepwell_llvm.emit_arith import counting, shuffled, splatted
 from stepwell_llvm.emitter import Emitter, llvm_type, real, suffix
 from stepwell_llvm.record import OUT_OF_MEMORY
+from stepwell_llvm.words import CACHE_LINE
 from stepwell_mem import axioms as mem
 from stepwell_mem.lanes import load_lanes, store_lanes
 
@@ -126,11 +127,20 @@ def _known_lanes(count: Value, type: Type) -> int:
     return count.constant if 0 < (count.constant or 0) <= (lanes_of(type) or 0) else 0
 
 
+def _prefetch(out: Emitter, pointer: Value, type: Type, ahead: int) -> None:
+    for offset in range(0, size_of(type) * (lanes_of(type) or 1), CACHE_LINE):
+        line = out.value(f"getelementptr i8, {out.typed(pointer)}, i64 {ahead + offset}")
+        for_reading, into_every_cache, as_data = "i32 0", "i32 3", "i32 1"
+        out.call("void", "llvm.prefetch.p0", f"ptr {line}", for_reading, into_every_cache, as_data)
+
+
 @rule(mem.load)
 def emit_load(out: Emitter, op: Op) -> Any:
     pointer, *count = real(op.operands)
     type = _stored(op.result.type)
     source = f"{out.typed(pointer)}, align {alignment(type)}"
+    if ahead := op.attrs.get("ahead"):
+        _prefetch(out, pointer, type, ahead)
     if not count:
         value = out.value(f"load {llvm_type(type)}, {source}")
     elif known := _known_lanes(count[0], type):

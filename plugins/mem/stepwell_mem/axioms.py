@@ -193,17 +193,23 @@ def _require_access(pointer: Type, value: Type, count: tuple[Type, ...]) -> Type
     return value
 
 
+def require_distance(ahead: int) -> None:
+    require(type(ahead) is int and 0 <= ahead < 1 << 31, "`ahead` must be a count of bytes")
+
+
 @axiom("mem.load", effects=Effect.READ)
-def load(pointer: Type, *count: Type, type: Type) -> Type:
+def load(pointer: Type, *count: Type, type: Type, ahead: int = 0) -> Type:
     """Read an element, or a vector of consecutive ones.
 
-    With a count, only that many lanes are read and the rest hold any value.
+    With a count, only that many lanes are read and the rest hold any value. `ahead` is a hint:
+    what lies that many bytes further on, if anything does, will soon be read too.
     """
+    require_distance(ahead)
     return _require_access(pointer, type, count)
 
 
 @load.semantics
-def _(pointer: Pointer, *count: int, type: Type) -> Any:
+def _(pointer: Pointer, *count: int, type: Type, ahead: int = 0) -> Any:
     if not isinstance(type, VectorType):
         return pointer.window(1)[0]
     lanes = uninitialized(type.lanes, dtype_of(type))

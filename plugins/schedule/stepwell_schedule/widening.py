@@ -28,6 +28,7 @@ from stepwell_schedule.accesses import Access
 from stepwell_schedule.costs import WIDEST_SHUFFLED_STRIDE
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.pair_order import pair_order
+from stepwell_schedule.streams import AHEAD, is_lone_stream
 
 
 class Lanes(NamedTuple):
@@ -225,7 +226,9 @@ class Widener:
             return load_lanes(access.buffer, *self._places(access, copy), type=type)
         first = self._position(access, copy)
         if stride == 1:
-            fetch = partial(load, access.buffer, first, *counts, type=type)
+            is_alone = not counts and self.copies(access.coordinates) == 1
+            hint = {"ahead": AHEAD} if is_alone and is_lone_stream(self.kernel, access) else {}
+            fetch = partial(load, access.buffer, first, *counts, type=type, **hint)
             if memory_of(access.buffer) in self.kernel.written or not self.kernel.writes_last:
                 return fetch()
             return active().remember((self, access.buffer, first, counts, type), fetch)[0]

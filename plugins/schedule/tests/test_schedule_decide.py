@@ -179,3 +179,17 @@ def test_threads_are_for_enough_work(size, threads, is_threaded):
 
     module = testing.module_of([BufferType(F64, (size,))], scale)
     assert bool(kernels(decided(module, threads=threads))[0].attrs["threads"]) is is_threaded
+
+
+@pytest.mark.parametrize(("size", "streams"), [(1 << 21, 1), (1 << 21, 2), (1 << 10, 1)])
+def test_only_a_lone_long_stream_is_prefetched(size, streams):
+    def build(x, y):
+        out = allocate(F32, [size])
+        for_each([size], lambda i: write.emit(out, 1.0 / x[i] + (x, y)[streams - 1][i], i))
+        return out
+
+    module = testing.module_of([BufferType(F32, (size,))] * 2, build)
+    lowered = testing.lower(module, "schedule.decide", "schedule.expand")
+    assert any("ahead" in op.attrs for op in lowered.walk()) == (size > 1 << 20 and streams == 1)
+    x = np.arange(1, size + 1, dtype=np.float32)
+    testing.assert_same(1 / x + x, testing.run(testing.round_trip(lowered), x, x, backend="llvm"))
