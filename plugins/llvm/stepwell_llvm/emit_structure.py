@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from stepwell import CompileError, Op, Region, Value, rule
 from stepwell.structure import call, check, const, extern, if_, loop
 from stepwell_affine.loops import spawn
-from stepwell_arith.types import lanes_of
 from stepwell_llvm.emit_polls import poll
 from stepwell_llvm.emitter import Emitter, literal, llvm_type, quoted, real
+from stepwell_llvm.work import is_scalar_loop
 
 if TYPE_CHECKING:
     from stepwell_llvm.polling import Stretch
@@ -73,7 +73,8 @@ def _emit_trips(
         poll(out)
     condition, done = test() if test else out[again], out.fresh("done")
     following = [out[value] for value in yields]
-    hint = f", !llvm.loop {out.as_it_stands()}" if _is_scheduled(region) else ""
+    # Unrolling a vector loop or an outer loop further would only cost compile time.
+    hint = "" if is_scalar_loop(region) else f", !llvm.loop {out.as_it_stands()}"
     out.has_scalar_loops |= not hint
     out.do(f"br i1 {condition}, label %{close(following)}, label %{done}{hint}")
     out.begin(done)
@@ -119,13 +120,6 @@ def _begin_loop(
         return head
 
     return names, close
-
-
-def _is_scheduled(body: Region) -> bool:
-    """Unrolling a vector loop or an outer loop further would only cost compile time."""
-    return not body.axioms.isdisjoint((loop, spawn)) or any(
-        lanes_of(value.type) for op in body.walk() for value in op.operands
-    )
 
 
 @rule(call)

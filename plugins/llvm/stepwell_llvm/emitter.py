@@ -127,9 +127,10 @@ class Emitter:
         head = f"define {'' if exported else 'internal '}{self.return_type(function)} "
         head += f"{quoted(self.symbols[function.name])}({', '.join(params)}) nounwind"
         head += " alwaysinline" * bool(attrs.get("inline"))
-        head += f" {SCALAR_LOOPS}" * (
-            self.has_scalar_loops and len(self.lines) <= _MOST_TUNED_LINES
-        )
+        if self.has_scalar_loops and len(self.lines) <= _MOST_TUNED_LINES:
+            head += f" {SCALAR_LOOPS}" * bool(
+                not self.polls or self.polls.work.of_scalar_loops(body)
+            )
         return "\n".join([head + " {", "entry:", *self.stack, *self.lines, "}"])
 
     @contextmanager

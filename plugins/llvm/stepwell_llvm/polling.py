@@ -42,8 +42,8 @@ class Polls:
     def __init__(self, module: Module, is_interruptible: bool = True) -> None:
         self.is_interruptible = is_interruptible
         self.loops: dict[Op, Stretch | None] = {}
-        self._work = Work(module)
-        functions = self._work.functions
+        self.work = Work(module)
+        functions = self.work.functions
         callees = call_graph(module.functions)
         exempt = reachable({name for name, f in functions.items() if f.attrs.get("c")}, callees)
         order = _callees_first(callees)
@@ -51,7 +51,7 @@ class Polls:
         self.failing = set(self.recursive)
         if not (is_interruptible and functions):
             return
-        self._work.of_function(module.main)  # which learns what each task is given
+        self.work.of_function(module.main)  # which learns what each task is given
         for name in (*order, *self.recursive):
             before = len(self.loops)
             if name not in exempt and not is_routine(functions[name]):
@@ -61,14 +61,14 @@ class Polls:
 
     def _visit(self, region: Region, is_in_loop: bool) -> None:
         for op in region.ops if loop in region.axioms else ():
-            if op.axiom is loop and self._work.of_op(op) > MOST_UNPOLLED_OPS:
+            if op.axiom is loop and self.work.of_op(op) > MOST_UNPOLLED_OPS:
                 self._place(op, is_in_loop)
             for inner in op.regions:
                 self._visit(inner, is_in_loop or op.axiom is loop)
 
     def _place(self, op: Op, is_in_loop: bool) -> None:
         (body,), counter = op.regions, Counter.of(op)
-        each, trips = self._work.of_region(body), self._work.trips(op)
+        each, trips = self.work.of_region(body), self.work.trips(op)
         is_innermost = loop not in body.axioms
         if not counter or each > (MOST_UNPOLLED_OPS if is_innermost else _LIGHT_BODY):
             self.loops[op] = None

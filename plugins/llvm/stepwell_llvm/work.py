@@ -1,5 +1,5 @@
-"""Upper bounds on how many ops lowered code runs. They decide only where it pauses, never what it
-computes."""
+"""Upper bounds on how many ops lowered code runs. They decide only where it pauses and how it is
+optimized, never what it computes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from stepwell import Axiom, Function, Module, Op, Region, Value
 from stepwell.structure import call, const, extern, loop
 from stepwell_affine.loops import spawn
 from stepwell_arith import axioms as arith
-from stepwell_arith.types import I64, U64
+from stepwell_arith.types import I64, U64, lanes_of
 from stepwell_llvm.axioms import invoke
 from stepwell_mem.axioms import memcpy
 
@@ -20,6 +20,7 @@ type Range = tuple[float, float]
 ANY: Range = (-(2**63), 2**63 - 1)
 
 _ROUTINE = 64
+_SMALL_SHARE = 1 / 16
 _MOST_DEPTH = 32
 _MOST_BITS = 62
 _LENGTHY = (loop, call, spawn, extern, invoke, memcpy)
@@ -89,6 +90,16 @@ class Work:
             return self.of_function(self.functions[op.attrs["callee"]])
         return math.inf if op.axiom in _LENGTHY else sum(map(self.of_region, op.regions))
 
+    def of_scalar_loops(self, region: Region) -> float:
+        """Without those that are a small share of a region around them, as borders are."""
+        found = 0.0
+        for op in region.ops if loop in region.axioms else ():
+            if op.axiom is loop and is_scalar_loop(op.regions[0]):
+                found += self.of_op(op)
+            elif inside := sum(map(self.of_scalar_loops, op.regions)):
+                found += inside * (self.trips(op) if op.axiom is loop else 1)
+        return 0 if found <= _SMALL_SHARE * self.of_region(region) < math.inf else found
+
     def _of_tasks(self, op: Op) -> float:
         """A task has one caller as a rule. If it has more, the first one's ranges stand."""
         task, count = self.functions[op.attrs["callee"]], max(self.range_of(op.operands[0])[1], 1)
@@ -139,6 +150,13 @@ def _block_size(start: Value, stop: Value) -> float:
     sums = [side.made_by(arith.add) for side in (clipped.operands if clipped else ())]
     sizes = [op.operands[1].constant for op in sums if op and op.operands[0] is start]
     return min(filter(None, sizes), default=math.inf)
+
+
+def is_scalar_loop(body: Region) -> bool:
+    """Whether it is innermost and has no vectors, so that no schedule has shaped it."""
+    return body.axioms.isdisjoint((loop, spawn)) and not any(
+        lanes_of(value.type) for op in body.walk() for value in op.operands
+    )
 
 
 def is_routine(function: Function) -> bool:
