@@ -27,7 +27,7 @@ from stepwell_numpy.containers import (
 from stepwell_numpy.runs import RunSlot
 from stepwell_numpy.templates import Items, Made, Template, Union, common
 from stepwell_numpy.trace import NeedsConstant, Unreachable, current
-from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run, parts_of
+from stepwell_numpy.values import IRRELEVANT, UNBOUND, Array, Base, Choice, Run, Scalar, parts_of
 
 type Versions = dict[Base, Value]
 type Pairs = set[tuple[Base, Base]]
@@ -295,16 +295,41 @@ def _chosen(value: Any, choice: Choice, option: Any) -> Any:
     return slice(*parts) if isinstance(value, slice) else type(value)(parts)
 
 
-def counted_loop(start: Value, stop: Value, state: Any, trip: Callable[[Value, Any], Any]) -> Any:
+class Guess(NamedTuple):
+    """What a trip probably changes: these bases, and the numbers at these places of the state.
+
+    A loop starts as if it had seen such a trip. That spares a trace, at each level of a nest.
+    """
+
+    bases: Sequence[Base]
+    places: Set[int]
+
+
+def _another(value: Any) -> Any:
+    """What meets a run-time number as a changed one would. A constant may yet stay one."""
+    if isinstance(value, Choice):
+        return Choice(value.tag, tuple(map(_another, value.options)))
+    return Scalar(value.kind, index(0)) if isinstance(value, Scalar) else value
+
+
+def counted_loop(
+    start: Value,
+    stop: Value,
+    state: Any,
+    trip: Callable[[Value, Any], Any],
+    guess: Guess | None = None,
+) -> Any:
     """`for i in range(start, stop): state = trip(i, state)`."""
     if (start >= stop).constant:
         return state
-    return _Loop(state, lambda i, now: (None, trip(i, now)), (start, stop)).build()
+    return _Loop(state, lambda i, now: (None, trip(i, now)), (start, stop), guess).build()
 
 
-def open_loop(state: Any, trip: Callable[[Any], tuple[Value, Any]]) -> Any:
+def open_loop(
+    state: Any, trip: Callable[[Any], tuple[Value, Any]], guess: Guess | None = None
+) -> Any:
     """Run `again, state = trip(state)` once, and then while `again` holds."""
-    return _Loop(state, trip, ()).build()
+    return _Loop(state, trip, (), guess).build()
 
 
 def _highest_rank(value: Any) -> int:
@@ -317,11 +342,19 @@ class _Loop:
     """Traces the body again and again, until what it carries is general enough for every trip."""
 
     def __init__(
-        self, state: Any, trip: Callable[..., tuple[Any, Any]], bounds: tuple[Value, ...]
+        self,
+        state: Any,
+        trip: Callable[..., tuple[Any, Any]],
+        bounds: tuple[Value, ...],
+        guess: Guess | None,
     ) -> None:
         self.trip, self.bounds = trip, bounds
         self.builder, self.before = active(), current().versions
         self.seen = [Path(self.builder.scope, state, self.before, {}, current().stale)]
+        if guess:
+            value = tuple(_another(x) if at in guess.places else x for at, x in enumerate(state))
+            versions: Any = self.before | dict.fromkeys(guess.bases)
+            self.seen.append(self.seen[0]._replace(value=value, versions=versions))
 
     def build(self) -> Any:
         builder, location = self.builder, self.builder.location

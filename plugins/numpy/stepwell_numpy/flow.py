@@ -33,6 +33,34 @@ def assigned(*nodes: ast.AST) -> Names:
     )
 
 
+@functools.lru_cache(maxsize=512)
+def updated_in_place(loop: ast.stmt) -> Names:
+    """The variables that it never binds anew, and changes by `a[i] = x`, `a += x` or `out=a`."""
+    nodes = list(_own_nodes(loop))
+    augmented = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    changed = {n for n in nodes if isinstance(n, ast.Subscript) and isinstance(n.ctx, ast.Store)}
+    outs = {node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "out"}
+    names = set()
+    for target in (*augmented, *changed, *outs):
+        while isinstance(target, ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+    return frozenset(names - {_bound_by(node) for node in nodes if node not in augmented})
+
+
+def always_augmented(loop: ast.For | ast.While) -> Iterator[str]:
+    """The variables that a statement like `s += x` or `s = f(s)` changes, outside any branch."""
+    for statement in loop.body:
+        match statement:
+            case ast.AugAssign(ast.Name(name)):
+                yield name
+            case ast.Assign([ast.Name(name)], value) if name in _used(value):
+                yield name
+            case ast.For() | ast.While():
+                yield from always_augmented(statement)
+
+
 def _bound_by(node: ast.AST) -> str | None:
     match node:
         case ast.Name(name, ast.Store() | ast.Del()) | ast.FunctionDef(name):

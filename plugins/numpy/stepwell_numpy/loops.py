@@ -13,12 +13,14 @@ from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import within
 from stepwell_numpy import runs
 from stepwell_numpy.blocks import BREAK, CONTINUE, JUMP, NONE, RESULT, Action, Blocks
-from stepwell_numpy.control import KeysDiffer, counted_loop, either, open_loop
+from stepwell_numpy.control import Guess, KeysDiffer, counted_loop, either, open_loop
 from stepwell_numpy.flow import (
+    always_augmented,
     assigned,
     grows_its_list,
     may_leave,
     returns,
+    updated_in_place,
 )
 from stepwell_numpy.iteration import (
     Generator,
@@ -32,6 +34,7 @@ from stepwell_numpy.iteration import (
 )
 from stepwell_numpy.scalars import as_index, number_of, truth
 from stepwell_numpy.trace import current
+from stepwell_numpy.values import Array
 
 
 class Loops(Blocks):
@@ -108,6 +111,14 @@ class Loops(Blocks):
     def _may_leave(self, node: ast.For | ast.While) -> bool:
         return may_leave(node, self.may_stop)
 
+    def _carried(self, node: ast.For | ast.While) -> list[str]:
+        return [JUMP, RESULT, *sorted(assigned(node) & self.flow.needed_around[node])]
+
+    def _guess(self, node: ast.For | ast.While) -> Guess:
+        values, sums = map(self.variables.get, updated_in_place(node)), set(always_augmented(node))
+        places = {at for at, name in enumerate(self._carried(node)) if name in sums}
+        return Guess([value.base for value in values if isinstance(value, Array)], places)
+
     def _take(self, node: ast.For, items: Items, i: Value) -> None:
         self.at(node)
         self.assign(node.target, items.item(i))
@@ -124,8 +135,7 @@ class Loops(Blocks):
         self, node: ast.For | ast.While, build: Callable[[Any, Callable[..., Any]], Any]
     ) -> None:
         """`build(state, through)` makes a loop, whose trips call `through(state, action)`."""
-        changed = assigned(node) & self.flow.needed_around[node]
-        before, names = self.variables, [JUMP, RESULT, *sorted(changed)]
+        before, names = self.variables, self._carried(node)
 
         def through(state: Any, action: Action) -> Any:
             self.variables = before | dict(zip(names, state, strict=True)) | {JUMP: NONE}
@@ -141,7 +151,7 @@ class Loops(Blocks):
 
         def plain(state: Any, through: Callable[..., Any]) -> Any:
             step = lambda i, now: through(now, partial(trip, i))  # noqa: E731
-            return counted_loop(items.start, items.stop, state, step)
+            return counted_loop(items.start, items.stop, state, step, self._guess(node))
 
         def breakable(state: Any, through: Callable[..., Any]) -> Any:
             def step(carried: Any) -> tuple[Value, Any]:
@@ -168,7 +178,8 @@ class Loops(Blocks):
                 after = through(now, partial(self._trip, node))
                 return again(), after
 
-            return either(self.test(node.test), lambda: open_loop(state, step), lambda: state)
+            run = partial(open_loop, state, step, self._guess(node))
+            return either(self.test(node.test), run, lambda: state)
 
         self._carrying(node, build)
         self._end_loop(node)
