@@ -1,4 +1,4 @@
-"""Loops that go in bands, lose their checks or fill only a frame give NumPy's answers."""
+"""Loops whose trips are banded, taken together or cut short give NumPy's answers."""
 
 import numpy as np
 import pytest
@@ -134,3 +134,48 @@ def test_a_fill_that_is_mostly_overwritten(function):
     compiled = stepwell.jit(function)
     for shape in ((40, 41), (43, 50), (2, 9), (9, 1), (0, 4), (4, 4)):
         assert_matches(compiled, np.arange(np.prod(shape), dtype=float).reshape(shape) ** 2)
+
+
+@pytest.mark.parametrize("mode", ["constant", "general"])
+@pytest.mark.parametrize(
+    "update",
+    [
+        "np.minimum(a, a[:, k, None] + a[k], out=a)",
+        "a -= np.outer(a[:, k], a[k]) + a[k, 1]",
+        "a += a[:, order[k] % 37, None] * 3 - k",
+        "a ^= a[k] + a[n - 1 - k].sum()",
+    ],
+)
+def test_trips_that_are_taken_together(update, mode):
+    function = function_from(["a", "order", "n"], f"for k in range(1, n):\n    {update}")
+    a, order = grids((37, 41))[0].copy(), np.arange(37) * 5
+    with compiling(mode):
+        compiled = scheduled(function, is_threaded=True)
+        for n in (37, 0, 3, 6):
+            assert_matches(compiled, a, order, n)
+        fixed = function_from(["a", "order"], f"n = 36\nfor k in range(n):\n    {update}")
+        compiled = assert_matches(scheduled(fixed), a, order)
+        if mode == "constant" and "order" not in update:
+            assert "step=4" in compiled.ir(a, order, after="schedule.share")
+
+
+def test_lanes_that_stop_at_different_trips():
+    def escapes(c, steps):
+        z, counts, active = np.zeros_like(c), np.zeros(len(c), np.int32), np.ones(len(c), bool)
+        for _ in range(steps):
+            z[active] = z[active] ** 2 + c[active]
+            counts[active] += 1
+            active[np.abs(z) > 2] = False
+        return counts
+
+    def keeps_the_last(c, steps):
+        z, active = c.copy(), c > -1
+        for t in range(steps):
+            z[active] = z[active] * z[active] + t
+            active[z > 50] = False
+        return z, active
+
+    for function in (escapes, keeps_the_last):
+        compiled = stepwell.jit(function)
+        for steps in (30, 0, 1, 3):
+            assert_matches(compiled, np.linspace(-2.5, 1, 203), steps)

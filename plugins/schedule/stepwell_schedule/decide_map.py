@@ -143,7 +143,8 @@ def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
     inner = [each for op in ops for each in op.walk()]
     iterates = any(op.axiom in CARRIES for op in inner) and read not in _axioms_in_loops(inner)
     has_chains = iterates or any(op.axiom in ROUTINES for op in inner)
-    is_large = not site.is_nested and not at_most(costs.work(kernel), 8 * site.grain)
+    is_summed = any(op.axiom is reduce for op in inner)  # the kernel around it has the work
+    is_large = is_summed if site.is_nested else not at_most(costs.work(kernel), 8 * site.grain)
     return has_chains and is_large and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
 
 

@@ -7,6 +7,7 @@ from stepwell_buffer.axioms import map_
 from stepwell_mem.axioms import slot
 from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.idle_trips import skip_idle_trips
+from stepwell_schedule.jam_trips import jam_trips
 from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
@@ -33,6 +34,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     sunk = sinker.function(function)
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
+    function = OutsideKernels([jam_trips]).function(function)
     function = SparingRewriter([carry_last_write, skip_idle_trips]).function(function)
     function = LoopMerger().apply(function)
     if threads > 1:

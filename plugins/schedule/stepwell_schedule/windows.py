@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -29,19 +28,19 @@ def window_of(op: Op) -> tuple[Value, list[int]] | None:
     return None if None in corner else (last.buffer, corner)  # type: ignore[return-value]
 
 
+def is_extent(buffer: Value, axis: int, extent: Value) -> bool:
+    if (known := buffer.type.shape[axis]) is not None:
+        return bool(extent.constant == known)
+    if made := buffer.made_by(alloc):
+        return made.operands[axis] is extent
+    asked = extent.made_by(dim)
+    return asked is not None and (asked.operands[0], asked.attrs["axis"]) == (buffer, axis)
+
+
 def covers(kernel: Op, buffer: Value) -> bool:
     """Whether its extents are the buffer's."""
-
-    def is_extent(axis: int, extent: Value) -> bool:
-        if (known := buffer.type.shape[axis]) is not None:
-            return bool(extent.constant == known)
-        if made := buffer.made_by(alloc):
-            return made.operands[axis] is extent
-        asked = extent.made_by(dim)
-        return asked is not None and (asked.operands[0], asked.attrs["axis"]) == (buffer, axis)
-
     is_alike = len(kernel.operands) == len(buffer.type.shape)
-    return is_alike and all(itertools.starmap(is_extent, enumerate(kernel.operands)))
+    return is_alike and all(is_extent(buffer, *pair) for pair in enumerate(kernel.operands))
 
 
 def over_frame(

@@ -45,7 +45,7 @@ _any_power = subroutine("arith.any_pow")(power)
 def power_by_halves(x: Value, count: int) -> Value:
     root, limit = arith.sqrt(x), 2.0 ** (format_of(x).bias // 2)
     if abs(count) == 3:  # the root's rounding error is put back, which leaves one rounding
-        root = fma(x, root, fma(-root, root, x) * 0.5 * root)
+        root = fma(x, root, fma(-root, root, x) * (0.5 * root))
     usual = root if count > 0 else 1.0 / root
     is_usual = (x > 1 / limit) & (x < limit)
 
