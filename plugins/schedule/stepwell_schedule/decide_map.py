@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stepwell import BOOL, Axiom, Op, Value
 from stepwell.structure import CARRIES
+from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
 from stepwell_affine.ranges import at_most, form
 from stepwell_arith.expand_math import ROUTINES
@@ -75,7 +76,7 @@ def decide(kernel: Kernel, site: Site) -> None:
                 lanes, vectors = lanes // 2, vectors // 2  # or the tile would spill
             room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
             unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
-        elif vector == order[-1] and order[1:] and _rows_overlap(kernel, *order[-2:]):
+        elif vector == order[-1] and order[1:] and rows_overlap(kernel, *order[-2:]):
             unroll[order[-2]] = ROWS_OF_A_STENCIL
             lanes = max(lanes // ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
@@ -127,11 +128,20 @@ def _rows_that_share_reads(
     return None
 
 
-def _rows_overlap(kernel: Kernel, rows: int, columns: int) -> bool:
-    """Whether the next row reads several of the vectors that this one does, as in a stencil."""
+def rows_overlap(
+    kernel: Kernel, rows: int, columns: int, known: Mapping[Value, Form] | None = None
+) -> bool:
+    """Whether the next row reads several of the vectors that this one does, as in a stencil.
+
+    `known` has what some indices are, away from the borders.
+    """
     row, lane = kernel.axes[rows], kernel.axes[columns]
-    reads = [a for a in kernel.accesses if not a.writes and kernel.stride(a, lane) == 1]
-    places = {(a.buffer, kernel.address(a)) for a in reads if row in kernel.address(a).atoms}
+    reads = {
+        (a.buffer, kernel.address(a).substitute(known or {}))
+        for a in kernel.accesses
+        if not a.writes
+    }
+    places = {(b, at) for b, at in reads if row in at.atoms and kernel.slope(at, lane) == 1}
     below = {(buffer, at.substitute({row: form(row) + 1})) for buffer, at in places}
     is_free = "unroll" not in kernel.op.attrs and row not in kernel.rigid
     is_shared = len(places & below) >= max(len(places) / 3, 2)

@@ -15,7 +15,7 @@ from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
 from stepwell_arith.axioms import LANEWISE, unlikely
 from stepwell_arith.types import is_scalar, size_of
-from stepwell_buffer.axioms import map_, memory_of, read, view, write
+from stepwell_buffer.axioms import alloc, map_, memory_of, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
 from stepwell_buffer.strides import position
 from stepwell_schedule.accesses import Access, accesses_in
@@ -109,6 +109,14 @@ class Kernel:
         """Whether a point makes all its reads before its first write."""
         kinds = [access.writes for access in self.accesses]
         return kinds == sorted(kinds)
+
+    def may_repeat(self, is_distinct: bool) -> bool:
+        """Whether a point that runs again writes what it did before."""
+        has_one_name = is_distinct or all(
+            memory.made_by(alloc) or (memory in self.read and memory.op is None)
+            for memory in self.read | self.written
+        )
+        return has_one_name and self.read.isdisjoint(self.written)
 
     def may_slide(self, axis: Value, count: int) -> bool:
         """Whether the last `count` points along the axis may be computed again, to no effect."""

@@ -6,9 +6,10 @@ the accesses there are dense and the loop goes in lanes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from stepwell import Op, Replacement, Rewriter, Rule, Value
 from stepwell.structure import boolean
@@ -19,7 +20,8 @@ from stepwell_affine.ranges import MAX_EXTENT, form, interval
 from stepwell_arith.axioms import PREDICATES
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
-from stepwell_schedule.decide_map import natural_order
+from stepwell_schedule.decide_map import ROWS_OF_A_STENCIL, natural_order, rows_overlap
+from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel
 
 _CHOICES = (compare, min_, max_)
@@ -32,14 +34,15 @@ _FARTHEST_BORDER = 16 * MAX_EXTENT
 class _Interior:
     """The run of a loop, around its middle, over which each comparison with it has one outcome.
 
-    `signs` holds the sign there of each choosing op's first operand minus its second.
+    `signs` holds the sign there of each choosing op's first operand minus its second, and
+    `known` what its result then is.
     """
 
     def __init__(self, kernel: Kernel, loop: Value) -> None:
         self.signs: dict[Op, int] = {}
         self.limits: list[tuple[int, Form]] = []
         middle = costs.typical(form(kernel.extents[loop])) // 2
-        known: dict[Value, Form] = {}
+        known = self.known = dict[Value, Form]()
         for op in kernel.op.regions[0].walk():
             if op.axiom is select and (test := op.operands[0].op) and test in self.signs:
                 side = op.operands[1 if self.outcome(test).constant else 2]
@@ -91,7 +94,22 @@ class _Interior:
         return new.all([self.outcome(op)]) if op in self.signs else None
 
 
-def peeled(kernel: Kernel) -> Callable[[], None] | None:
+class _Run(NamedTuple):
+    """So many steps along an axis, each of which does some of the old ones."""
+
+    steps: Value
+    points: Callable[[Value], Iterable[Value]]
+
+
+def _from(start: Value, count: Value) -> _Run:
+    return _Run(count, lambda step: [start + step])
+
+
+def _one_point(at: Sequence[Value]) -> dict[int, _Run]:
+    return {axis: _from(coordinate, index(1)) for axis, coordinate in enumerate(at)}
+
+
+def peeled(kernel: Kernel, site: Site) -> Callable[[], None] | None:
     """What builds the kernel in parts, if that lets its innermost loop go in lanes."""
     if not (kernel.axes and kernel.is_leaf) or kernel.op.regions[0].axioms.isdisjoint(_CHOICES):
         return None
@@ -101,51 +119,62 @@ def peeled(kernel: Kernel) -> Callable[[], None] | None:
     if not (is_ragged or loop in kernel.rigid) or not (interior := _Interior(kernel, loop)).signs:
         return None
     if extent.constant is not None and extent.constant <= _LONGEST_UNROLLED:
-        return partial(_part, kernel, axis, index(1), lambda _: map(index, range(extent.constant)))
-    return partial(_in_parts, kernel, axis, interior)
+        at_once = _Run(index(1), lambda _: map(index, range(extent.constant)))
+        return partial(_part, kernel, {axis: at_once})
+    return partial(_in_parts, kernel, site, axis, interior)
 
 
-def _in_parts(kernel: Kernel, axis: int, interior: _Interior) -> None:
+def _in_parts(kernel: Kernel, site: Site, axis: int, interior: _Interior) -> None:
     extent = kernel.op.operands[axis]
     start, stop = interior.bounds(extent)
     is_narrow = costs.typical(form(extent - (stop - start))) <= _NARROW_BORDERS
     start, stop = (choose(interior.is_computable(), end, 0) for end in (start, stop))
     borders, settle = extent - (stop - start), [Rule(_CHOICES, interior.settle)]
 
-    def with_narrow_borders(*row: Value) -> None:
-        beside = lambda j: [choose(j < start, j, j + (stop - start))]  # noqa: E731
-        _part(kernel, axis, stop - start, lambda j: [start + j], settle, row)
-        _part(kernel, axis, borders, beside, (), row, expansion="map", vector=None)
+    def with_narrow_borders(rows: Mapping[int, _Run], **decisions: Any) -> None:
+        beside = _Run(borders, lambda j: [choose(j < start, j, j + (stop - start))])
+        _part(kernel, {**rows, axis: _from(start, stop - start)}, settle, **decisions)
+        _part(kernel, {**rows, axis: beside}, expansion="map", vector=None)
 
-    if is_narrow:
-        # The ends of a long row are done while that row is in the cache of the core that has it.
-        is_long = axis == len(kernel.axes) - 1 and costs.guess(extent) >= _LONG_ROW
-        for_each(kernel.op.operands[: axis * is_long], with_narrow_borders)
+    def in_a_group(*at: Value) -> None:
+        first = minimum(at[-1] * ROWS_OF_A_STENCIL, outer[-1] - ROWS_OF_A_STENCIL)
+        with_narrow_borders(
+            {**_one_point(at), axis - 1: _from(first, index(ROWS_OF_A_STENCIL))},
+            vector=axis,
+            lanes=kernel.native_lanes(site.target),
+            unroll=(*[1] * (axis - 1), ROWS_OF_A_STENCIL, 1),
+        )
+
+    # The ends of a long row are done while that row is in the cache of the core that has it.
+    is_long = axis == len(kernel.axes) - 1 and costs.guess(extent) >= _LONG_ROW
+    outer = kernel.op.operands[: axis * is_long]
+    if is_narrow and outer and _goes_in_groups(kernel, site, interior):
+        for_each([*outer[:-1], ceildiv(outer[-1], ROWS_OF_A_STENCIL)], in_a_group)
+    elif is_narrow:
+        for_each(outer, lambda *at: with_narrow_borders(_one_point(at)))
     else:
-        _part(kernel, axis, stop - start, lambda j: [start + j], settle)
-        _part(kernel, axis, start, lambda j: [j])
-        _part(kernel, axis, extent - stop, lambda j: [stop + j])
+        _part(kernel, {axis: _from(start, stop - start)}, settle)
+        _part(kernel, {axis: _from(index(0), start)})
+        _part(kernel, {axis: _from(stop, extent - stop)})
+
+
+def _goes_in_groups(kernel: Kernel, site: Site, interior: _Interior) -> bool:
+    *_, rows, columns = range(len(kernel.axes))
+    known = _Interior(kernel, kernel.axes[rows]).known | interior.known
+    is_free = kernel.may_repeat(site.is_distinct) and kernel.axes[columns] not in kernel.unmaskable
+    return is_free and rows_overlap(kernel, rows, columns, known)
 
 
 def _part(
-    kernel: Kernel,
-    axis: int,
-    count: Value,
-    coordinates: Callable[[Value], Iterable[Value]],
-    rules: Sequence[Rule] = (),
-    row: Sequence[Value] = (),
-    **decisions: Any,
+    kernel: Kernel, runs: Mapping[int, _Run], rules: Sequence[Rule] = (), **decisions: Any
 ) -> None:
-    """The kernel with `count` points along an axis, each of which does some of the old ones.
+    """The kernel with these runs in place of some of its axes."""
+    whole = [runs.get(axis) or _from(index(0), n) for axis, n in enumerate(kernel.op.operands)]
 
-    `row` has the coordinates on its first axes, if those are settled.
-    """
-
-    def body(*rest: Value) -> None:
-        point = (*row, *rest)
-        for coordinate in coordinates(point[axis]):
-            moved = (*point[:axis], coordinate, *point[axis + 1 :])
+    def body(*point: Value) -> None:
+        for moved in itertools.product(
+            *(run.points(i) for run, i in zip(whole, point, strict=True))
+        ):
             Rewriter(rules).inline(kernel.op.regions[0], *moved)
 
-    extents = kernel.op.operands
-    for_each([*extents[len(row) : axis], count, *extents[axis + 1 :]], body, **decisions)
+    for_each([run.steps for run in whole], body, **decisions)

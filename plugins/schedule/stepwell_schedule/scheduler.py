@@ -75,14 +75,14 @@ class Scheduler(Rewriter):
     def schedule(self, op: Op) -> Sequence[Value]:
         with self.where(expands=False, is_nested=True, is_in_leaf=is_leaf(op)):
             kernel = Kernel(self.draft(op))
+        site = self.site()
         if self.is_cold and op.axiom is map_ and not op.decisions:  # plain loops compile soonest
             fill_in(kernel.op, expansion="map", vector=None, threads=())
         elif not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
             return self.again(lambda: active().place(simpler))
-        elif not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel)):
+        elif not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel, site)):
             with self.where(peels=self.peels + 1):
                 return self.again(in_parts)
-        site = self.site()
         pattern = self.patterns.choose(kernel, site)
         fill_in(kernel.op, expansion=pattern.name)
         pattern.decide(kernel, site)

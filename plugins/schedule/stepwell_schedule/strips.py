@@ -12,7 +12,7 @@ from stepwell_affine.algebra import ceildiv, choose, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_range
 from stepwell_affine.ranges import less
-from stepwell_buffer.axioms import alloc, write
+from stepwell_buffer.axioms import write
 from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel
@@ -38,12 +38,7 @@ class Strips(Widener, ABC):
         self.is_repeated = site.is_nested or site.is_in_loop
         self.can_mask = kernel.narrowest >= site.target.narrowest_masked_access
         self.native = kernel.native_lanes(site.target)
-        has_one_name = site.is_distinct or all(
-            memory.made_by(alloc) or (memory in kernel.read and memory.op is None)
-            for memory in kernel.read | kernel.written
-        )
-        self.may_repeat = has_one_name and kernel.read.isdisjoint(kernel.written)
-        """Whether a point that runs again writes what it did before."""
+        self.may_repeat = kernel.may_repeat(site.is_distinct)
 
     @abstractmethod
     def run(self, ops: Sequence[Op]) -> None:
