@@ -45,7 +45,9 @@ class Machine:
         (llvm.initialize_native_target if is_native else llvm.initialize_all_targets)()
         (llvm.initialize_native_asmprinter if is_native else llvm.initialize_all_asmprinters)()
         make = llvm.Target.from_triple(self.triple).create_target_machine
-        return make(self.cpu, self.features, opt=level, reloc="pic", codemodel="default")
+        # SSE4a has no AVX encoding, and mixing the two encodings stalls for hundreds of cycles.
+        features = self.features + ",-sse4a" * self.triple.startswith("x86")
+        return make(self.cpu, features.lstrip(","), opt=level, reloc="pic", codemodel="default")
 
     def optimized(self, text: str) -> Any:
         with self._exclusively():

@@ -21,6 +21,7 @@ from stepwell_arith.operators import convert, where
 from stepwell_arith.types import I64
 from stepwell_numpy import memory
 from stepwell_numpy.memory import Point
+from stepwell_numpy.operands import is_c_ordered
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, Base
 from stepwell_tensor import builders
@@ -59,18 +60,19 @@ def mask_of(array: Array) -> Mask:
 
 
 def _compacted(array: Array) -> list[Value]:
-    read, order = memory.reader(array), memory.memory_order([array])
+    read = memory.reader(array)
+    if array.layout.is_flat or not is_c_ordered(array):  # so that it is listed in memory order
+        read = memory.reader(memory.create(array.extents, read))
 
     def tally(*args: Value) -> Value:
-        return args[-1] + convert(read(_in_logical_order(args[:-1], order)), I64)
+        return args[-1] + convert(read(args[:-1]), I64)
 
     def append(point: Point, carried: Sequence[Value]) -> list[Value]:
         found, *tensors = carried
         longer = [set_(t, to_int(at), found) for t, at in zip(tensors, point, strict=True)]
         return [found + from_int(convert(read(point), I64)), *longer]
 
-    grid = [array.extents[axis] for axis in order]
-    (total,) = reduce_over(grid, [arith.constant(0, I64)], tally, arith.add)
+    (total,) = reduce_over(array.extents, [arith.constant(0, I64)], tally, arith.add)
     length = within(from_int(total), index(0), array.count)
     spare = builders.empty(I64, [length + 1])  # every point writes, which saves a branch
     return [length, *builders.fold(array.extents, [index(0), *[spare] * array.ndim], append)[1:]]

@@ -12,10 +12,11 @@ from stepwell import Value
 from stepwell.builder import Yields
 from stepwell_affine.algebra import linearize, product
 from stepwell_affine.axioms import index, to_int
+from stepwell_affine.ranges import interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.complexes import by_parts
 from stepwell_arith.operators import convert, where
-from stepwell_arith.types import F64, I64
+from stepwell_arith.types import F64, I16, I32, I64, U8, size_of
 from stepwell_numpy import memory, searches, ufuncs
 from stepwell_numpy.complex_kernels import stays
 from stepwell_numpy.complex_support import refuse_complex
@@ -202,6 +203,18 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) 
     return reduction.fold(np.add, reduction.reading(wanted), wanted, finish)
 
 
+def _type_of_places(reduction: Reduction) -> Any:
+    """One as narrow as the elements, if it holds their count, takes no more lanes than they do."""
+    most, size = interval(reduction.count)[1], reduction.array.dtype.itemsize
+    fitting = (t for t in (U8, I16, I32) if size_of(t) >= size and most <= t.limits[1])
+    return next(fitting, I64)
+
+
+def _place_of(reduction: Reduction, point: Point, axes: Sequence[int]) -> Value:
+    place = linearize([point[a] for a in axes], [reduction.array.extents[a] for a in axes])
+    return convert(to_int(place), _type_of_places(reduction))
+
+
 def _first_extreme(
     ufunc: np.ufunc, reduction: Reduction, dtype: DType, ordered: Sequence[int], wants_place: bool
 ) -> Any:
@@ -220,7 +233,7 @@ def _first_extreme(
 
     def step(point: Point, so_far: Sequence[Value]) -> Sequence[Value]:
         x, (at, best) = read(point), so_far
-        here = to_int(linearize([point[a] for a in ordered], [array.extents[a] for a in ordered]))
+        here = _place_of(reduction, point, ordered)
         if axes != ordered:  # memory order is not the order that breaks ties
             return merge(at, best, here, x)
         return [where(beats(x, best), here, at), where(beats(x, best), x, best)]
@@ -231,9 +244,27 @@ def _first_extreme(
         if dtype.kind == "c"
         else identity(ufunc, dtype)
     )
-    initial = [arith.constant(0, I64), worst]
-    found = reduction.run(initial, step, merge, lambda *both: both[not wants_place], wants_place)
-    return found[0]
+    initial = [arith.constant(0, _type_of_places(reduction)), worst]
+
+    def wanted(at: Value, best: Value) -> Value:
+        return convert(at, I64) if wants_place else best
+
+    return reduction.run(initial, step, merge, wanted, wants_place)[0]
+
+
+def _first_flag(flag: bool, reduction: Reduction) -> Any:
+    """The least place that holds the flag, or else 0."""
+    read, type = reduction.reading(reduction.array.dtype), _type_of_places(reduction)
+    none = arith.constant(type.limits[1], type)
+
+    def step(point: Point, so_far: Sequence[Value]) -> Value:
+        here = _place_of(reduction, point, sorted(reduction.axes))
+        return arith.minimum(*so_far, where(read(point).eq(flag), here, none))
+
+    def place(least: Value) -> Value:
+        return convert(where(least.eq(none), 0, least), I64)
+
+    return reduction.run([none], step, arith.minimum, place, is_c_ordered=True)[0]
 
 
 def _empty_sequence(ufunc: np.ufunc) -> str:
@@ -244,6 +275,8 @@ def place_of_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *, keepdims: Any
     array = as_array(a)
     reduction = Reduction(array, None if axis is None else axis_of(axis, array.ndim or 1), keepdims)
     reduction.require_elements(_empty_sequence(ufunc))
+    if array.dtype.kind == "b":
+        return _first_flag(ufunc is np.maximum, reduction)
     return _first_extreme(ufunc, reduction, array.dtype, sorted(reduction.axes), wants_place=True)
 
 

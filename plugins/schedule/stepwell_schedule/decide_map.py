@@ -16,6 +16,7 @@ from stepwell_buffer.axioms import read
 from stepwell_buffer.kernels import LONGEST_SHORT_REDUCTION
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import accesses_in
+from stepwell_schedule.early_exit import hit_test
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, loops_of, step_of
 from stepwell_schedule.match_map import MOST_LANES, lane_candidates
@@ -168,7 +169,8 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     accumulators = sum(len(op.results) for op in reductions) * copies
     is_light = all(costs.weight(step_of(op).ops) <= _LIGHT_BODY for op in reductions)
     waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
-    vectors = 4 if waits else 2
+    is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
+    vectors = 4 if waits and not is_search else 2
     strides = [kernel.stride(access, loop) for access in accesses_in(ops)]
     if any(stride not in (-1, 0, 1) for stride in strides):
         vectors = 1
@@ -178,4 +180,5 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
         v.type is BOOL for outer in ops for op in outer.walk() if op.regions for v in op.results
     )
     most = min(site.target.vector_bytes, MOST_LANES) if has_flags else MOST_LANES
-    return min(kernel.native_lanes(site.target) * vectors, 1 << (extent - 1).bit_length(), most)
+    own = Kernel(ops[0]) if loop not in kernel.axes else kernel  # a reduction may be narrower
+    return min(own.native_lanes(site.target) * vectors, 1 << (extent - 1).bit_length(), most)

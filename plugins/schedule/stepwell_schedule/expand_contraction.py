@@ -26,6 +26,7 @@ from stepwell_arith.types import size_of
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs, decide_map, match_map
 from stepwell_schedule.accesses import Access, accesses_in
+from stepwell_schedule.early_exit import hit_test
 from stepwell_schedule.expansion import Expansion, Site, fill_in
 from stepwell_schedule.kernel import Kernel, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
@@ -90,8 +91,12 @@ def match(kernel: Kernel) -> str | None:
 
 
 def suits(kernel: Kernel, site: Site) -> bool:
+    parts = Separated(kernel)
+    strides = {kernel.stride(access, parts.loops[-1]) for access in accesses_in([parts.op])}
+    if hit_test(parts.op) and strides <= {1, 2}:  # packing would read what the searches skip
+        return False
     # The divisions that a reshape leaves cancel out in the address.
-    arithmetic = [op for op in step_of(Separated(kernel).op).ops if op.axiom not in (floordiv, rem)]
+    arithmetic = [op for op in step_of(parts.op).ops if op.axiom not in (floordiv, rem)]
     return costs.points(kernel) >= _FEWEST_RESULTS and costs.weight(arithmetic) <= _HEAVIEST_STEP
 
 

@@ -17,6 +17,7 @@ from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import allocate, for_each
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access, accesses_in
+from stepwell_schedule.early_exit import hit_test
 from stepwell_schedule.expansion import Expansion, Site
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.reduction import Separated, why_not_separable
@@ -29,6 +30,7 @@ _WHOLE_VECTORS = 64
 _FEW_RESULTS = 16
 _ROWS_AT_ONCE = 8  # as many streams as a prefetcher follows with ease
 _ELEMENTS_AT_ONCE = 2048
+_CACHES_FOR_A_SEARCH = 8
 
 
 def _is_dense(kernel: Kernel, access: Access, axis: Value) -> bool:
@@ -51,6 +53,11 @@ def suits(kernel: Kernel, site: Site) -> bool:
     ):
         return False
     if _runs_down_columns(kernel, parts):
+        is_cached = at_most(
+            steps * costs.points(kernel), _CACHES_FOR_A_SEARCH * site.target.l2_cache
+        )
+        if is_cached and hit_test(parts.op):  # a strip of columns ends once each has a hit
+            return False
         return not at_most(parts.extents[0], 2 * _LEAST_ROWS)
     return costs.points(kernel) <= _FEW_RESULTS and not at_most(steps, 2 * _LEAST_CHUNK)
 

@@ -13,7 +13,7 @@ from stepwell_affine.axioms import INDEX, compare, floordiv, from_int, rem, to_i
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce, reduce_extents
 from stepwell_affine.ranges import at_most, form, less
-from stepwell_arith.axioms import LANEWISE, unlikely
+from stepwell_arith.axioms import LANEWISE, cast, unlikely
 from stepwell_arith.types import is_scalar, size_of
 from stepwell_buffer.axioms import alloc, map_, memory_of, read, view, write
 from stepwell_buffer.kernels import dependences, is_long
@@ -95,9 +95,9 @@ class Kernel:
     @cached_property
     def widest(self) -> int:
         """The size of the largest element that varies."""
-        sizes = (
-            size_of(v.type) for v, loops in self.depends.items() if loops and is_scalar(v.type)
-        )
+        whole = {v for op in self.op.walk() if op.axiom is not cast for v in op.mentions}
+        varying = (v for v, loops in self.depends.items() if loops and is_scalar(v.type))
+        sizes = (size_of(v.type) for v in varying if v in whole or not v.made_by(to_int))
         return max([*sizes, *(size_of(a.buffer.type.element) for a in self.accesses)], default=8)
 
     def native_lanes(self, target: Target) -> int:

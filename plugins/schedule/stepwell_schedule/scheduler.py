@@ -16,6 +16,7 @@ from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, is_cold, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
+from stepwell_schedule.narrow_sums import narrowed
 from stepwell_schedule.patterns import Patterns
 from stepwell_schedule.peel import peeled
 from stepwell_schedule.reshape import collapsed, unrolled
@@ -116,6 +117,8 @@ def schedule_kernel(new: Scheduler, op: Op) -> Replacement:
         and (flat := unrolled(new, op)) is not None
     ):
         return flat
+    if op.axiom is reduce and is_open and (narrow := narrowed(new, op)):
+        return new.again(narrow)
     if new.is_in_leaf:
         return None
     if op.axiom is map_ and not op.operands and is_open:

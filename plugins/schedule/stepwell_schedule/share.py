@@ -21,6 +21,7 @@ from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
 from stepwell_schedule.sink_checks import CheckSinker
 from stepwell_schedule.sink_loops import LoopSinker
+from stepwell_schedule.skip_runs import skip_unselected_runs
 from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
 from stepwell_schedule.substitution import take_newest_steps_last
 from stepwell_schedule.swap_buffers import Swapper
@@ -40,7 +41,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     if threads > 1:
         function = Privatizer(threads).function(function)
     if context.accepts(slot) and context.accepts(splat):  # else scalar code must stay so
-        rules = [precomputing(threads), take_newest_steps_last]
+        rules = [precomputing(threads), take_newest_steps_last, skip_unselected_runs]
         function = OutsideKernels(rules).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
 

@@ -22,6 +22,7 @@ from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
+from stepwell_schedule.early_exit import hit_test, until_hit
 from stepwell_schedule.idle_trips import switch_of
 from stepwell_schedule.kernel import has_trips, loops_of, step_of
 from stepwell_schedule.strips import Carried, Span, Strips
@@ -260,10 +261,13 @@ class Tiler(Strips):
             return [arith.select(mask, new, old) for new, old in zip(following, flat, strict=True)]
 
         in_a_row = _summed_in_a_row(op) if outer_width is None else None
+        has_hit, live = hit_test(op), self.lanes.live() if self.lanes and outer_width else None
 
         def in_blocks(
             start: Value, stop: Value, body: Callable[..., Carried], flat: Carried
         ) -> Carried:
+            if has_hit:
+                return until_hit(start, stop, body, flat, has_hit, live)
             return _in_blocks(start, stop, body, flat, initial, merge, in_a_row)
 
         def over(remaining: Sequence[Value], flat: Carried) -> Carried:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from stepwell import BOOL, Op, Value, active
+from stepwell import BOOL, Op, Type, Value, active
 from stepwell.structure import boolean, branch, check
 from stepwell_affine.axioms import INDEX, compare, from_int, index, to_int
 from stepwell_affine.forms import Form
@@ -20,7 +20,7 @@ from stepwell_affine.integers import ON_INTEGERS
 from stepwell_affine.ranges import form
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast, convert, where
-from stepwell_arith.types import I32, I64, VectorType, lanes_of, with_lanes
+from stepwell_arith.types import I32, I64, VectorType, kind_of, lanes_of, with_lanes
 from stepwell_arith.vectors import any_lane, extract, iota, pack, shuffle
 from stepwell_buffer.axioms import load, load_lanes, memory_of, read, store, store_lanes, write
 from stepwell_buffer.strides import position
@@ -143,9 +143,9 @@ class Widener:
     def _first(self, polynomial: Form, copy: int) -> Value:
         return index(polynomial.substitute({a: form(self.copy(a, copy)) for a in polynomial.atoms}))
 
-    def _steps(self, slope: Form, copy: int) -> Value:
+    def _steps(self, slope: Form, copy: int, type: Type = I64) -> Value:
         assert self.lanes
-        step = broadcast(to_int(self._first(slope, copy)), self.lanes.width)
+        step = broadcast(convert(to_int(self._first(slope, copy)), type), self.lanes.width)
         return iota(type=step.type) * step
 
     def one(self, op: Op, copy: int) -> Sequence[Value]:
@@ -163,6 +163,8 @@ class Widener:
         if op.axiom is check:
             self._check(op, *(self.wide(operand, copy, width) for operand in op.operands))
             return ()
+        if op.axiom is arith.cast and (steps := self._in_steps(op, copy)) is not None:
+            return [steps]
         if op.axiom in (to_int, compare):
             return [ON_INTEGERS[op.axiom](op, *(self.wide(v, copy, width) for v in op.operands))]
         if op.result.type is INDEX:
@@ -178,6 +180,19 @@ class Widener:
         if (key := self.lanes[:2]) not in self._orders:
             self._orders[key] = pair_order(self.kernel, *key)
         return self._orders[key]
+
+    def _in_steps(self, cast: Op, copy: int) -> Value | None:
+        """A coordinate as narrow integers, with no vector of i64 on the way."""
+        assert self.lanes
+        made, type, lanes = cast.operands[0].made_by(to_int), cast.result.type, self.lanes
+        if not made or kind_of(type) not in "iu":
+            return None
+        if (
+            slope := self.kernel.slope(form(made.operands[0]), lanes.loop, lanes.alignment)
+        ) is None:
+            return None
+        first = convert(to_int(self.copy(made.operands[0], copy)), type)
+        return broadcast(first, lanes.width) + self._steps(slope, copy, type)
 
     def _check(self, op: Op, holds: Value, *details: Value) -> None:
         """The message tells of the first lane that fails."""
