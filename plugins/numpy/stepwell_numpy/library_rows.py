@@ -13,6 +13,7 @@ import numpy as np
 
 from stepwell_affine.algebra import maximum, minimum, product
 from stepwell_affine.axioms import index
+from stepwell_numpy import ordering
 from stepwell_numpy.control import either
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
@@ -24,13 +25,16 @@ from stepwell_numpy.values import Array
 
 type Shapes = Callable[..., Any]
 _ONLY_COMPARING = (np.sort, np.argsort, np.partition, np.argpartition, np.searchsorted, np.lexsort)
+_QUICKER: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median}
 
 
 def row(*functions: Any, method: str = "", **samples: Any) -> Callable[[Shapes], Shapes]:
     def register(shapes: Shapes) -> Shapes:
         for function in functions:
             made = Row(shapes, samples, sees_traced=True, is_silent=function in _ONLY_COMPARING)
-            implements(function, method=method)(made.of(function))
+            called = _QUICKER.get(function)
+            build = made.of(called, f"numpy.{function.__name__}") if called else made.of(function)
+            implements(function, method=method)(build)
         return shapes
 
     return register

@@ -15,6 +15,7 @@ from stepwell import BOOL
 from stepwell_arith import axioms as arith
 from stepwell_arith.types import F64
 from stepwell_numpy import operators
+from stepwell_numpy.error_function import erf
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.kernels import KERNELS
 from stepwell_numpy.library_calls import Row
@@ -56,10 +57,11 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     )
 
 
-_CALLED = """comb dist erf erfc factorial frexp fsum gamma isclose isqrt lcm ldexp lgamma modf
+_CALLED = """comb dist erfc factorial frexp fsum gamma isclose isqrt lcm ldexp lgamma modf
     nextafter perm remainder sumprod ulp"""
 for _name in _CALLED.split():
     folding(getattr(math, _name), Row().of(getattr(math, _name)))
+folding(math.erf, lambda x, /: number_of(erf(as_float(single(x)))))
 folding(math.log, _logarithm)
 folding(math.pow, lambda x, y: number_of(float_power(as_float(x), as_float(y), ValueError)))
 

@@ -146,7 +146,7 @@ EXACT = """
     list(itertools.batched(v, 2)), copy.replace(s)
     h = list(v); heapq.heapify_max(h); heapq.heappush_max(h, s); heapq.heappop_max(h), h
     h = list(v); heapq.heapreplace_max(h, s), heapq.heappushpop_max(h, s), h
-    math.erf(s), math.erfc(s), math.gamma(s), math.lgamma(s), math.sqrt(s)
+    math.erfc(s), math.gamma(s), math.lgamma(s), math.sqrt(s)
 """
 ROUNDED = """
     np.mean(x), m.mean(0), np.var(x), m.var(1), np.std(m, 0, ddof=1), x.std(), np.nanmean(x), np.nanvar(x)
@@ -155,7 +155,7 @@ ROUNDED = """
     np.dot(m, v), m.dot(m), np.matmul(t, t.mT), np.vdot(v, v), np.inner(m, v), np.outer(v, x), np.kron(v, m)
     np.vecdot(m, v), la.vecdot(m, v), np.tensordot(m, m, 1), np.einsum("ij,j", m, v), np.cross(m, v)
     np.convolve(x, v), np.correlate(x, v), math.pow(s, n), math.atan2(s, n), math.hypot(s, n)
-    cmath.exp(s), cmath.log(s), cmath.sqrt(s), cmath.phase(s)
+    cmath.exp(s), cmath.log(s), cmath.sqrt(s), cmath.phase(s), math.erf(s)
 """
 _MATH = """acos acosh asin asinh atan atanh cbrt cos cosh degrees exp exp2 expm1 log log10 log1p log2
     radians sin sinh tan tanh"""

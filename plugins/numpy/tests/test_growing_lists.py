@@ -344,6 +344,7 @@ def functions_of_functions(a, n):
     return halved, np.apply_along_axis(lambda line: line[:2] * 2, 0, grid), grid.flat[1]
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape:DeprecationWarning")  # users still do
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_program(function):
     jitted = stepwell.jit(function)
