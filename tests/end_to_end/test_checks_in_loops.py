@@ -40,6 +40,14 @@ def with_its_last(table, at):
     return picked - picked[-1]
 
 
+def caught(table, at):
+    try:
+        table[at] += np.take(table, at - 1)
+    except IndexError:
+        return table[:1] * 0
+    return table[at]
+
+
 IN_THE_LOOP = [
     lambda table, at: table[at],
     lambda table, at: table[at].max(),
@@ -51,6 +59,7 @@ IN_THE_LOOP = [
 ]
 BEFORE = [
     into_argument,
+    caught,
     after_a_write,
     mirrored,
     with_its_last,

@@ -64,7 +64,8 @@ def require_in_bounds(numbers: Array, axis: int, extent: Value, is_unused: Value
     fits = ((least >= -extent) & (greatest < extent)) | is_unused
 
     def check() -> None:
-        OUT_OF_BOUNDS.unless(fits, choose(greatest < extent, least, greatest), axis, extent)
+        farthest = choose(greatest < extent, least, greatest)
+        ensure(fits, IndexError, OUT_OF_BOUNDS.message, farthest, axis, extent)
 
     active().remember((OUT_OF_BOUNDS, fits), check)
 
