@@ -84,6 +84,9 @@ class Machine:
         if self.triple.startswith("x86"):
             # It turns selects on a loop's critical path into branches, which data mispredicts.
             options["x86-cmov-converter"] = False
+        if not self.triple.startswith(("aarch64", "arm64")):
+            # To spare registers, it would put interleaved chains one after the other.
+            options["enable-misched"] = False
         with COMPILING:  # a target machine, too, serves one thread at a time
             _set_options(options)
             try:

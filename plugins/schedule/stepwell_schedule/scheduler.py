@@ -58,11 +58,12 @@ class Scheduler(Rewriter):
             super().visit(op)
 
     def _keeps_data_on_one_core(self, loop: Op) -> bool:
-        """Whether a sizeable kernel in it has one thread. Moving the data to other cores for the
-        next kernel, and back, can cost more than they save."""
-        maps = (op for op in loop.regions[0].ops if op.axiom is map_)
-        works = (costs.work(Kernel(op)).constant or 0 for op in maps)
-        return any(self.grain // _RELUCTANCE <= work < 2 * self.grain for work in works)
+        """Whether a sizeable kernel in it has one thread, at least on some trips. Moving the data
+        to other cores for the next kernel, and back, can cost more than they save."""
+        works = [costs.work(Kernel(op)) for op in loop.regions[0].ops if op.axiom is map_]
+        sizeable = [work for work in works if costs.typical(work) >= self.grain // _RELUCTANCE]
+        changing = [work for work in sizeable if any(atom.op is loop for atom in work.atoms)]
+        return len(changing) > 1 or any(0 < (w.constant or 0) < 2 * self.grain for w in sizeable)
 
     def site(self) -> Site:
         return Site(
