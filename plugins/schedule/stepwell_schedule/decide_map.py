@@ -20,10 +20,10 @@ from stepwell_schedule.early_exit import hit_test
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, loops_of, step_of
 from stepwell_schedule.match_map import MOST_LANES, lane_candidates
+from stepwell_schedule.register_tile import register_tile
 
 _FEWEST_THREADED_ROWS = 8
 _LIGHT_BODY = 12  # instructions: more accumulators hide the latency of such a step
-_ROWS_SHARING_A_READ = 4
 ROWS_OF_A_STENCIL = 3
 _FEWEST_SHARED_READS = 6
 _HEAVIEST_INTERLEAVED = 300
@@ -71,12 +71,9 @@ def decide(kernel: Kernel, site: Site) -> None:
         lane = None if vector is None else kernel.axes[vector]
         lanes = _lanes(kernel, site, lane, kernel.ops) if lane is not None else 1
         if shared := _rows_that_share_reads(kernel, order, lane, across):
-            rows = costs.guess(kernel.extents[kernel.axes[shared[0]]])
-            vectors = -(-lanes * kernel.widest // site.target.vector_bytes)
-            if vectors * _ROWS_SHARING_A_READ >= site.target.vector_registers:
-                lanes, vectors = lanes // 2, vectors // 2  # or the tile would spill
-            room = site.target.vector_registers * 3 // 4 // (vectors * shared[1])
-            unroll[shared[0]] = max(min(rows, room, _ROWS_SHARING_A_READ), 1)
+            row, loop = shared
+            tile = register_tile(kernel, site.target, kernel.axes[row], lane, lanes, loop)
+            unroll[row], lanes = tile
         elif vector == order[-1] and order[1:] and rows_overlap(kernel, *order[-2:]):
             unroll[order[-2]] = ROWS_OF_A_STENCIL
             lanes = max(lanes // ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
@@ -109,8 +106,8 @@ def _accumulating(ops: Sequence[Op]) -> list[Op]:
 
 def _rows_that_share_reads(
     kernel: Kernel, order: Sequence[int], lane: Value | None, across: set[Op]
-) -> tuple[int, int] | None:
-    """An axis whose points would each read the same vectors again, and what each accumulates."""
+) -> tuple[int, Op | None] | None:
+    """An axis whose points would each read the same vectors again, and the loop that does."""
     for axis in [axis for axis in order if kernel.axes[axis] is not lane][-1:]:
         row = kernel.axes[axis]
         for op in _accumulating(kernel.ops) if row not in kernel.rigid else ():
@@ -120,12 +117,12 @@ def _rows_that_share_reads(
             is_light = costs.weight(step_of(op).ops) <= _LIGHT_BODY
             is_long = op.axiom is for_ or costs.trips(op) > LONGEST_SHORT_REDUCTION
             if is_shared and is_light and is_long and row in kernel.varies(*op.results):
-                return axis, len(op.results)
+                return axis, op
         reads = [kernel.varies(*op.operands) for op in kernel.ops if op.axiom is read]
         count = sum(lane in loops and row not in loops for loops in reads)
         is_product = count >= _FEWEST_SHARED_READS and costs.weight(kernel.ops) <= 4 * count
         if is_product and row not in kernel.rigid and kernel.axes[order[-1]] is lane:
-            return axis, 1  # as in a product whose short sum has been unrolled
+            return axis, None  # as in a product whose short sum has been unrolled
     return None
 
 
@@ -171,9 +168,9 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
     is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
     vectors = 4 if waits and not is_search else 2
-    strides = [kernel.stride(access, loop) for access in accesses_in(ops)]
-    if any(stride not in (-1, 0, 1) for stride in strides):
-        vectors = 1
+    if odd := [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]:
+        sums_pairs = waits and reductions and all(kernel.half(a, loop) is not None for a in odd)
+        vectors = (2 if loop in kernel.axes else 4) if sums_pairs else 1
     extent = costs.guess(kernel.extents[loop])
     # LLVM takes apart, lane by lane, flags that cross a branch and have no vector of bytes to fit.
     has_flags = any(
