@@ -46,3 +46,68 @@ def test_a_sum_of_products_with_few_columns(filters):
         return out
 
     assert_agrees(taps, whole_numbers((45, 18)), whole_numbers((3, 18, filters)))
+
+
+def kaczmarz(a, b, x):
+    moved = 0.0
+    for i in range(1, len(a), 2):
+        gap = b[i] - a[i] @ x
+        x += gap % 3 * a[i]
+        moved += gap
+    return moved
+
+
+def shifted_update(a, b, x):
+    for i in range(len(a)):
+        x[1:] += a[i, 1:] @ x[:-1] % 3 * a[i, 1:]
+
+
+def next_row_changes(a, b, x):
+    for i in range(len(a) - 1):
+        a[i + 1, 0] = gap = a[i] @ x % 3
+        x += gap * a[i]
+
+
+def rows_that_run_out(a, b, x):
+    for i in range(len(b) + 1):
+        x += a[i] @ x % 3 * a[i]
+
+
+@pytest.mark.parametrize("function", [kaczmarz, shifted_update, next_row_changes])
+def test_a_vector_that_is_updated_between_products(function):
+    compiled = stepwell.jit(function)
+    for rows, length in [(6, 77), (7, 16), (1, 40), (4, 3), (4, 8193)]:
+        ours, theirs = (
+            [whole_numbers(shape) for shape in [(rows, length), (rows,), (length,)]]
+            for _ in range(2)
+        )
+        testing.assert_same(function(*theirs), compiled(*ours))
+        testing.assert_same(theirs, ours)
+
+
+def test_an_error_leaves_the_updates_before_it():
+    ours, theirs = ([whole_numbers(shape) for shape in [(3, 90), (3,), (90,)]] for _ in range(2))
+    for function, args in [(rows_that_run_out, theirs), (stepwell.jit(rows_that_run_out), ours)]:
+        with pytest.raises(IndexError):
+            function(*args)
+    testing.assert_same(theirs, ours)
+
+
+def forward(a, x):
+    for i in range(len(x)):
+        x[i] = np.minimum(abs(x[i] - a[i, :i] @ x[:i]), 99)
+
+
+def forward_that_writes_back(a, x):
+    for i in range(len(x)):
+        x[i] = np.minimum(abs(x[i] - a[i, :i] @ x[:i]), 99)
+        x[i // 2] += 1
+
+
+@pytest.mark.parametrize("function", [forward, forward_that_writes_back])
+def test_a_triangular_solve_of_any_length(function):
+    compiled = stepwell.jit(function)
+    for n in [23, 1, 2, 3, 4, 5, 9, 18]:
+        a, ours, theirs = whole_numbers((n, n)), whole_numbers((n,)), whole_numbers((n,))
+        compiled(a, ours), function(a, theirs)
+        testing.assert_same(theirs, ours)

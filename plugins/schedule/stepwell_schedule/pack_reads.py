@@ -18,6 +18,14 @@ _FEWEST_ROWS = 16
 _SHORTEST_ROW = 16
 
 
+def last_step(kernel: Kernel, access: Access, loop: Value) -> int | None:
+    """The constant step of the last coordinate, if no other moves. This builds no ops."""
+    *outer, inner = map(form, access.coordinates or [0])
+    step, rest = inner.split(loop)
+    others = [atom for each in (*outer, rest) for atom in each.atoms]
+    return None if loop in kernel.varies(*others) else step.constant
+
+
 def _scattered_reads(op: Op) -> list[Op]:
     if op.axiom is not map_ or op.attrs or len(op.operands) < 2:
         return []
@@ -27,10 +35,7 @@ def _scattered_reads(op: Op) -> list[Op]:
     kernel, last = Kernel(op), op.regions[0].params[-1]
 
     def is_dense(access: Access) -> bool:
-        *outer, inner = map(form, access.coordinates)
-        step, rest = inner.split(last)
-        others = [atom for each in (*outer, rest) for atom in each.atoms]
-        return step.constant in (1, -1) and last not in kernel.varies(*others)
+        return last_step(kernel, access, last) in (1, -1)
 
     own = [Access.of(each) for each in kernel.ops if each.axiom in (read, write)]
     is_plain = kernel.is_leaf and not kernel.may_fail and all(a.coordinates for a in own)

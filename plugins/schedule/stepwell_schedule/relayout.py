@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from stepwell import Effect, Function, Op, Region, Rewriter, Value, active
 from stepwell.structure import if_, is_control
+from stepwell_affine.algebra import ceildiv
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import form
 from stepwell_arith.types import size_of
@@ -95,12 +96,17 @@ def _is_crowded(buffer: Value, reads: int) -> bool:
     *outer, length = costs.sizes(buffer)
     is_few = _CACHE_WAYS < math.prod(outer) <= LONGEST_SHORT_REDUCTION
     is_reread = reads > _REUSE * _CACHE_WAYS * math.prod(outer) * length
-    return is_few and is_reread and buffer.type.shape[-1] == length and _padding(buffer, length) > 0
+    is_apart = length * size_of(buffer.type.element) % CACHE_SETS_APART == 0
+    return is_few and is_reread and is_apart and buffer.type.shape[-1] is not None
 
 
-def _padding(buffer: Value, length: int | None) -> int:
-    size = size_of(buffer.type.element)
-    return _CACHE_LINE // size if length and length * size % CACHE_SETS_APART == 0 else 0
+def _padded(length: Value, size: int) -> Value:
+    """Whole cache lines, so that no vector straddles two, but not a large power of two."""
+    line = max(_CACHE_LINE // size, 1)
+    whole = ceildiv(length, line) * line
+    return (
+        whole + line if whole.constant and whole.constant * size % CACHE_SETS_APART == 0 else whole
+    )
 
 
 class Relayout(Rewriter):
@@ -142,7 +148,9 @@ class Relayout(Rewriter):
             return [*items[:axis], *items[axis + 1 :], items[axis]]
 
         *outer, length = turned(extents_of(self[buffer]))
-        copy = allocate(buffer.type.element, [*outer, length + _padding(buffer, length.constant)])
+        copy = allocate(
+            buffer.type.element, [*outer, _padded(length, size_of(buffer.type.element))]
+        )
         self.moved[buffer] = lambda at: (copy, turned(at))
         self._copy(buffer, is_back=False)
 

@@ -9,6 +9,7 @@ from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.idle_trips import skip_idle_trips
 from stepwell_schedule.jam_trips import jam_trips
 from stepwell_schedule.join_kernels import join_nested_kernels
+from stepwell_schedule.look_ahead import look_ahead
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
 from stepwell_schedule.pack_reads import pack_reads
@@ -29,6 +30,11 @@ from stepwell_schedule.trim_fills import FillTrimmer
 from stepwell_schedule.wavefront import Wavefronts
 
 
+def _has_lanes(context: Context) -> bool:
+    """If not, scalar code must stay so."""
+    return context.accepts(slot) and context.accepts(splat)
+
+
 def _through_loops(function: Function, context: Context) -> Function:
     threads = context.target.threads
     sinker = LoopSinker(threads)
@@ -40,7 +46,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     function = LoopMerger().apply(function)
     if threads > 1:
         function = Privatizer(threads).function(function)
-    if context.accepts(slot) and context.accepts(splat):  # else scalar code must stay so
+    if _has_lanes(context):
         rules = [precomputing(threads), take_newest_steps_last, skip_unselected_runs]
         function = OutsideKernels(rules).function(function)
     return KernelMerger().apply(function) if sinker.has_sunk else function
@@ -55,6 +61,8 @@ def _run(function: Function, context: Context) -> Function:
         if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
             function = Rewriter([join_nested_kernels]).function(function)
         function = pack_reads(Relayout().apply(function))
+        if _has_lanes(context) and {for_, reduce, map_} <= function.body.axioms:
+            function = OutsideKernels([look_ahead]).function(function)
     for rewriter in (StageRoller(threads), LoopSharer(), CheckSinker(), FloatBounder()):
         function = rewriter.apply(function)
     return Wavefronts(context.target).apply(function)

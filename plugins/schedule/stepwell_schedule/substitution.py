@@ -20,6 +20,7 @@ from stepwell_arith import axioms as arith
 from stepwell_buffer.axioms import write
 from stepwell_buffer.kernels import is_long
 from stepwell_schedule.accesses import Access
+from stepwell_schedule.blocked_solves import in_blocks, is_triangular
 from stepwell_schedule.kernel import Kernel, step_of
 
 _NEWEST = 3  # steps that are never in vectors
@@ -69,6 +70,8 @@ def take_newest_steps_last(new: Rewriter, op: Op) -> Replacement:
     ends = {each: end for each in region.ops if (end := _newest_end(op, each)) is not None}
     if not ends:
         return None
+    if solve := next((each for each in ends if ends[each] and is_triangular(op, each)), None):
+        return in_blocks(new, op, solve)
 
     def split(inner: Rewriter, each: Op) -> Replacement:
         return _newest_last(inner, each, ends[each]) if each in ends else None
