@@ -79,7 +79,7 @@ def test_columns_that_a_loop_comes_back_to_become_rows():
 
     module = lowered(sweep, (NUMBERS.random((70, 30)),), "schedule.share")
     assert [op.result.type.shape for op in module.walk() if op.axiom.name == "buffer.alloc"] == [
-        (30, 70)
+        (30, 72)
     ]
 
 

@@ -111,3 +111,26 @@ def test_a_triangular_solve_of_any_length(function):
         a, ours, theirs = whole_numbers((n, n)), whole_numbers((n,)), whole_numbers((n,))
         compiled(a, ours), function(a, theirs)
         testing.assert_same(theirs, ours)
+
+
+def recurrent(x, w, u):
+    h = np.zeros(x.shape[1:])
+    for t in range(len(x)):
+        h = np.clip(x[t] @ w + h @ u.T, -3, 3)
+    return h
+
+
+def learning(x, w, u):
+    for t in range(len(x)):
+        x[t] = np.clip(x[t] @ w, -3, 3) @ u
+        w[t] += 1
+
+
+@pytest.mark.parametrize("function", [recurrent, learning])
+def test_weights_that_a_loop_multiplies_by(function):
+    assert_agrees(function, *map(whole_numbers, [(5, 7, 75), (75, 75), (75, 75)]))
+
+
+def test_two_products_with_transposes_both_get_tiles():
+    compiled, args = stepwell.jit(lambda a, b, c: a @ b.T + a @ c.T), np.ones((3, 64, 64))
+    assert compiled.ir(*args.copy(), after="schedule.decide").count('"contraction"') == 2

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from stepwell import Op, Value
+from stepwell import Op, Target, Value
 from stepwell.structure import branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum, product
 from stepwell_affine.axioms import Index, floordiv, index, rem
@@ -100,14 +100,20 @@ def suits(kernel: Kernel, site: Site) -> bool:
     return costs.points(kernel) >= _FEWEST_RESULTS and costs.weight(arithmetic) <= _HEAVIEST_STEP
 
 
+def panel_width(kernel: Kernel, target: Target, columns: Value) -> int:
+    results = len(kernel.long_reductions[0].results)
+    wanted = kernel.native_lanes(target) * max(target.vector_registers // 8 // results, 1)
+    whole = 1 << (costs.guess(columns) - 1).bit_length()
+    return min(1 << wanted.bit_length() - 1, whole, match_map.MOST_LANES)
+
+
 def decide(kernel: Kernel, site: Site) -> None:
     roles, target = _roles(kernel), site.target
     assert roles
-    height, width = (costs.guess(kernel.extents[kernel.axes[axis]]) for axis in roles[:2])
+    height = costs.guess(kernel.op.operands[roles.rows])
     native = kernel.native_lanes(target)
     results = len(Separated(kernel).op.results)
-    wanted = native * max(target.vector_registers // 8 // results, 1)
-    lanes = min(1 << wanted.bit_length() - 1, 1 << (width - 1).bit_length(), match_map.MOST_LANES)
+    lanes = panel_width(kernel, target, kernel.op.operands[roles.columns])
     vectors = math.ceil(lanes / native)
     broadcast = 4 * len(roles.lines) - 2  # LLVM keeps more of them alive if a row has several
     free = target.vector_registers - vectors * len(roles.panels) - broadcast
@@ -163,6 +169,13 @@ class _Plan:
 
     def _packs_columns(self, rows: Value) -> bool:
         reads, axis = self.roles.panels, self.kernel.axes[self.roles.columns]
+        step = self.parts.loops[0]
+        if all(
+            (self.kernel.stride(a, axis, self.lanes), self.kernel.stride(a, step))
+            == (1, self.lanes)
+            for a in reads
+        ):
+            return False  # they are panels already
         is_dense = all(self.kernel.stride(access, axis) == 1 for access in reads)
         is_reread = not at_most(rows, self.height) and any(map(self._evicts_itself, reads))
         return is_reread or not (is_dense and at_most(rows, _FEWEST_ROWS_TO_PACK))

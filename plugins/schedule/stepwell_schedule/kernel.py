@@ -182,7 +182,7 @@ class Kernel:
             is_panel = (
                 division is not None
                 and lanes > 0
-                and division.operands[0] is loop
+                and self._is_aligned(form(division.operands[0]) - form(loop), loop, lanes)
                 and (division.operands[1].constant or 1) % lanes == 0
             )
             if loop in self.varies(*factor.atoms) or not (atom is loop or is_panel):
@@ -190,6 +190,10 @@ class Kernel:
             if not atom.made_by(floordiv):
                 slope += factor
         return slope
+
+    def _is_aligned(self, offset: Form, loop: Value, lanes: int) -> bool:
+        is_whole = all(coefficient % lanes == 0 for coefficient in offset.terms.values())
+        return is_whole and loop not in self.varies(*offset.atoms)
 
     def stride(self, access: Access, loop: Value, lanes: int = 0) -> int | None:
         """The constant step of an access along a loop, if it has one."""

@@ -13,6 +13,7 @@ from stepwell_schedule.look_ahead import look_ahead
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
 from stepwell_schedule.pack_reads import pack_reads
+from stepwell_schedule.pack_weights import packing_weights
 from stepwell_schedule.precompute import precomputing
 from stepwell_schedule.privatize import Privatizer
 from stepwell_schedule.promote import Promoter
@@ -60,8 +61,11 @@ def _run(function: Function, context: Context) -> Function:
             function = _through_loops(function, context)
         if any(op.axiom is map_ and map_ in op.regions[0].axioms for op in function.body.walk()):
             function = Rewriter([join_nested_kernels]).function(function)
+        has_products = _has_lanes(context) and {for_, reduce, map_} <= function.body.axioms
+        if has_products:
+            function = OutsideKernels([packing_weights(context.target)]).function(function)
         function = pack_reads(Relayout().apply(function))
-        if _has_lanes(context) and {for_, reduce, map_} <= function.body.axioms:
+        if has_products:
             function = OutsideKernels([look_ahead]).function(function)
     for rewriter in (StageRoller(threads), LoopSharer(), CheckSinker(), FloatBounder()):
         function = rewriter.apply(function)

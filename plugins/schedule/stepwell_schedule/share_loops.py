@@ -36,7 +36,12 @@ _BLOCK = 2048  # elements
 def _can_share(kernel: Kernel, depth: int) -> bool:
     """Whether the first loops are also outermost in memory, and no tile wants several rows."""
     shared, rest = set(kernel.axes[:depth]), set(kernel.axes[depth:])
+    crossed = _product_axes(kernel)
+    if crossed & shared:
+        return False
     for access in kernel.accesses:
+        if crossed and not access.writes:
+            continue  # a product packs what it reads
         is_inner = False
         for extent, at in zip(access.buffer.type.shape, access.coordinates, strict=True):
             loops = kernel.varies(at)
@@ -46,6 +51,13 @@ def _can_share(kernel: Kernel, depth: int) -> bool:
     reads = [kernel.varies(*a.coordinates) for a in accesses_in(kernel.long_reductions)]
     is_tiled = any(loops & rest and not shared <= loops for loops in reads)
     return not is_tiled or math.prod(guess(kernel.extents[axis]) for axis in rest) <= _FEW_COLUMNS
+
+
+def _product_axes(kernel: Kernel) -> set[Value]:
+    """Its rows and columns, if one factor of a long sum has only the former, and one the latter."""
+    axes = {axis for axis in kernel.axes if guess(kernel.extents[axis]) > _FEW_COLUMNS}
+    reads = {kernel.varies(*a.coordinates) & axes for a in accesses_in(kernel.long_reductions)}
+    return {axis for a in reads for b in reads if a - b and b - a for axis in a - b}
 
 
 def _row(kernel: Kernel, depth: int) -> int:
