@@ -3,6 +3,7 @@ from types import ModuleType
 
 from stepwell import Module, Phase, hookimpl
 from stepwell_schedule import expansion, layout
+from stepwell_schedule.expand_chains import CHAINS
 from stepwell_schedule.expand_contraction import CONTRACTION
 from stepwell_schedule.expand_copy import COPY
 from stepwell_schedule.expand_map import MAP, REDUCE
@@ -31,7 +32,7 @@ def stepwell_phases() -> list[Phase]:
 
 @hookimpl
 def stepwell_expansions() -> list[expansion.Expansion]:
-    return [MAP, REDUCE, SPLIT, CONTRACTION, SYMMETRIC, TRANSPOSE, COPY, *layout.PATTERNS]
+    return [MAP, REDUCE, SPLIT, CHAINS, CONTRACTION, SYMMETRIC, TRANSPOSE, COPY, *layout.PATTERNS]
 
 
 @hookimpl
