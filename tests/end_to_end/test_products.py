@@ -134,3 +134,9 @@ def test_weights_that_a_loop_multiplies_by(function):
 def test_two_products_with_transposes_both_get_tiles():
     compiled, args = stepwell.jit(lambda a, b, c: a @ b.T + a @ c.T), np.ones((3, 64, 64))
     assert compiled.ir(*args.copy(), after="schedule.decide").count('"contraction"') == 2
+
+
+@pytest.mark.parametrize("rows", [67, 9001])
+def test_sums_down_a_few_columns(rows):
+    points, weights = whole_numbers((rows, 3)), whole_numbers((rows,))
+    assert_agrees(lambda p, w: (p.sum(axis=0), w @ p), points, weights)

@@ -1,7 +1,7 @@
 """Find the specialization that fits a call, or compile one.
 
 The first is made for the extents at hand. Those that change become run-time values in the second,
-and all of them in the third. A large call may put that off once for its short axes.
+and all of them in the third. Short axes, which gain most from being constant, are given up later.
 """
 
 from __future__ import annotations

@@ -28,7 +28,8 @@ type Key = tuple[int, int | None]
 """A number of the call: an argument of the compiled code, and an axis if that is an array."""
 
 MAX_GENERALIZATIONS = 2
-_LONGEST_SHORT_AXIS = 64
+_LONGEST_SHORT_AXIS = 64  # of a large call
+_LONGEST_TINY_AXIS = 4
 _LARGE_ARRAY = 1 << 16  # elements
 
 
@@ -45,20 +46,27 @@ class Knowledge:
     """The integer arguments that have turned out to give extents, and are treated as those are."""
     generalizations: int = 0
     has_spared: bool = False
+    short: set[Any] = field(default_factory=set)
+    """The extents that were worth unrolling at the last change. They are given up last."""
 
-    def observe(self, numbers: dict[Any, int], short: set[Any]) -> None:
-        """Note a call's extents and strides. Once, the `short` ones may change and stay fixed."""
+    def observe(self, numbers: dict[Any, int], is_large: bool) -> None:
+        """Note a call's extents and strides. Once, a large call may set its short extents anew."""
         changed = {
             k for k, n in numbers.items() if self.first_seen.setdefault(k, n) != n
         } - self.varying
-        if (spared := changed & short) and not self.has_spared:
+        if changed:
+            longest = _LONGEST_SHORT_AXIS if is_large else _LONGEST_TINY_AXIS
+            axes = (key for key in numbers if key[1][1] is not None)
+            self.short = {key for key in axes if numbers[key] <= longest}
+        if is_large and not self.has_spared and (spared := changed & self.short):
             self.first_seen |= {key: numbers[key] for key in spared}
             self.has_spared, changed = True, changed - spared
         self.varying |= changed
         self.generalizations += bool(changed)
 
     def is_constant(self, key: Any) -> bool:
-        is_steady = key not in self.varying and self.generalizations < MAX_GENERALIZATIONS
+        most = MAX_GENERALIZATIONS + (key in self.short)
+        is_steady = key not in self.varying and self.generalizations < most
         return key in self.needed or is_steady
 
 
@@ -97,12 +105,8 @@ class Inputs:
     def numbers(self) -> dict[Any, int]:
         return {(self.signature.groups, key): self.number(key) for key in self.structural}
 
-    def short_axes(self) -> set[Any]:
-        """Such as channels and coordinates, which a large call gains much by unrolling."""
-        if all(each.size < _LARGE_ARRAY for each in self.leaves if isinstance(each, np.ndarray)):
-            return set()
-        axes = (key for key in self.structural if key[1] is not None)
-        return {(self.signature.groups, k) for k in axes if self.number(k) <= _LONGEST_SHORT_AXIS}
+    def is_large(self) -> bool:
+        return any(isinstance(x, np.ndarray) and x.size >= _LARGE_ARRAY for x in self.leaves)
 
     def _is_constant(self, key: Key) -> bool:
         known = (self.signature.groups, key)

@@ -87,7 +87,7 @@ class Translator:
             leaves = self.given + [place.read() for place in self.knowledge.hidden]
             signature = Signature(tuple(map(kind_of, leaves)), self.groups)
             inputs = Inputs(signature, leaves, self.knowledge, self.equal, self.location)
-            self.knowledge.observe(inputs.numbers(), inputs.short_axes())
+            self.knowledge.observe(inputs.numbers(), inputs.is_large())
             params = [Value(type, None, at, True) for at, type in enumerate(inputs.types())]
             trace = Trace(Builder(params), is_careful)
             trace.most_unrolled, trace.hashed = most_unrolled, self.hashed

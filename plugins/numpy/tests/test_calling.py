@@ -138,6 +138,14 @@ def test_the_short_axes_of_large_calls_change_once_and_stay_constant():
     assert counts == [1, 2, 2, 3, 3, 3]
 
 
+def test_short_axes_that_never_changed_are_given_up_last():
+    jitted, counts = stepwell.jit(lambda a: a.sum(axis=2)), []
+    for shape in [(5, 6, 3), (7, 6, 3), (7, 8, 3), (9, 9, 3), (9, 9, 2), (6, 5, 4)]:
+        assert_matches(jitted, np.ones(shape))
+        counts.append(jitted.compile_count)
+    assert counts == [1, 2, 3, 3, 4, 4]
+
+
 def test_odd_extents_stop_compiling():
     jitted = stepwell.jit(lambda a, b, n: a[n:] + b[:-n])
     for size in range(6):

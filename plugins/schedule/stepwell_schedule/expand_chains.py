@@ -13,7 +13,7 @@ from stepwell_arith import axioms as arith
 from stepwell_arith.types import kind_of
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
-from stepwell_schedule.expand_split import runs_down_columns
+from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.expansion import Expansion, Site
 from stepwell_schedule.kernel import Kernel, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
@@ -34,13 +34,14 @@ def match(kernel: Kernel) -> str | None:
 def suits(kernel: Kernel, site: Site) -> bool:
     parts = Separated(kernel)
     is_sum = {op.axiom for op in parts.op.regions[1].ops} == {arith.add}
+    strides = {kernel.stride(access, parts.loops[0]) for access in accesses_in([parts.op])}
     return (
         is_sum
         and kind_of(parts.op.result.type) == "f"
         and costs.points(kernel) <= kernel.native_lanes(site.target)
         and not at_most(parts.extents[0], _FEWEST_STEPS)
         and costs.weight(step_of(parts.op).ops) <= _HEAVIEST_STEP
-        and runs_down_columns(kernel, parts)
+        and not strides <= {-1, 0, 1}  # or else its own steps go in lanes
     )
 
 

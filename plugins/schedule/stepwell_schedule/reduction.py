@@ -70,6 +70,9 @@ class Separated:
 
         return reduce_over([count, *self.extents[1:]], self.initial, step, self.merge, **decisions)
 
+    def step(self, point: Sequence[Value], *steps_and_accumulators: Value) -> Sequence[Value]:
+        return self._before(point).inline(step_of(self.op), *steps_and_accumulators)
+
     def inner_value(self, value: Value, point: Sequence[Value], *steps: Value) -> Value:
         """A value inside the reduction that does not depend on the accumulators."""
         new = self._before(point)

@@ -23,9 +23,9 @@ def register_tile(
         lanes, vectors = lanes // 2, vectors // 2
     if any(kernel.half(a, each) is not None for a in kernel.accesses for each in kernel.extents):
         sums *= 2  # all the pairs are loaded before any is used
-    if lane is None or loop is None or loop.axiom is not reduce:
+    if loop is None or loop.axiom is not reduce:
         return max(min(height, room // (vectors * sums), _USUAL_ROWS), 1), lanes
-    width = kernel.extents[lane].constant or 0
+    width = 0 if lane is None else kernel.extents[lane].constant or 0
     whole = -(-width // native)
     if whole > vectors and whole % vectors and 2 * whole * sums <= room and width <= MOST_LANES:
         # A narrow tail would have too few accumulators to keep the multipliers busy.
