@@ -19,7 +19,11 @@ _LIGHTEST = 5  # instructions
 _LONGEST_STEP = 1024  # bytes, of a reduction down columns
 
 
-def _is_large(access: Access) -> bool:
+def _is_large(kernel: Kernel, access: Access) -> bool:
+    """Of those with a run-time extent, the ones with the most axes are taken to be."""
+    shape = access.buffer.type.shape
+    if None in shape:
+        return all(len(shape) >= len(other.buffer.type.shape) for other in kernel.accesses)
     return math.prod(costs.sizes(access.buffer)) * size_of(access.buffer.type.element) >= _LARGE
 
 
@@ -33,10 +37,12 @@ def _arithmetic(kernel: Kernel) -> float:
 
 def is_lone_stream(kernel: Kernel, access: Access) -> bool:
     """Whether it goes forward through a large buffer, and no other read does."""
-    if not _is_large(access) or _arithmetic(kernel) < _LIGHTEST:
+    if not _is_large(kernel, access) or _arithmetic(kernel) < _LIGHTEST:
         return False
     places = {
-        (a.buffer, kernel.address(a)) for a in kernel.accesses if not a.writes and _is_large(a)
+        (a.buffer, kernel.address(a))
+        for a in kernel.accesses
+        if not a.writes and _is_large(kernel, a)
     }
     steps = [kernel.stride(access, loop) for loop in kernel.extents if loop not in kernel.axes]
     longest = _LONGEST_STEP // size_of(access.buffer.type.element)
