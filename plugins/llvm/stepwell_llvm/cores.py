@@ -1,6 +1,5 @@
 """How many threads this process should run."""
 
-import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -20,13 +19,6 @@ def thread_count(root: Path = Path("/")) -> int:
         return int(given)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MOST_THREADS, *map(math.ceil, _quotas(root)))
-
-
-def other_cores() -> set[int]:
-    """Those that this thread may use and is not on, as far as the system tells."""
-    if not hasattr(os, "sched_getaffinity"):
-        return set()
-    return os.sched_getaffinity(0) - {ctypes.pythonapi.sched_getcpu()}
 
 
 def _quotas(root: Path) -> Iterator[float]:

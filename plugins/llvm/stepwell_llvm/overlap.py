@@ -1,12 +1,9 @@
 """Do Python's work during calls into LLVM, which do not hold the GIL."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
-
-from stepwell_llvm.cores import other_cores
 
 
 def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, B]:
@@ -15,12 +12,9 @@ def overlapped[A, B](work: Callable[[], A], calls: Callable[[], B]) -> tuple[A, 
     `calls` must not take `COMPILING`, and must be few: each may then wait 5 ms for the GIL.
     """
     outcome: list[Any] = []
-    pending, elsewhere = [calls], other_cores()
+    pending = [calls]
 
     def attempt() -> None:
-        if elsewhere:  # or Linux may leave both threads on one core, beside an idle one
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(0, elsewhere)
         try:
             outcome.append(pending.pop()())
         except BaseException as error:
