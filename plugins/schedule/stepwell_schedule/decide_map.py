@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stepwell import BOOL, Axiom, Op, Value
+from stepwell import BOOL, Op, Value
 from stepwell.structure import CARRIES
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import for_, reduce
@@ -147,17 +147,20 @@ def rows_overlap(
 
 
 def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
-    """Whether it iterates or evaluates polynomials, with work enough to repay twice the code."""
+    """Whether it iterates, or evaluates polynomials with work enough to repay twice the code."""
     inner = [each for op in ops for each in op.walk()]
-    iterates = any(op.axiom in CARRIES for op in inner) and read not in _axioms_in_loops(inner)
-    has_chains = iterates or any(op.axiom in ROUTINES for op in inner)
+    has_chains = any(op.axiom in ROUTINES for op in inner)
     is_summed = any(op.axiom is reduce for op in inner)  # the kernel around it has the work
     is_large = is_summed if site.is_nested else not at_most(costs.work(kernel), 8 * site.grain)
-    return has_chains and is_large and costs.weight(ops) <= _HEAVIEST_INTERLEAVED
+    return (_iterates(ops) or (has_chains and is_large)) and costs.weight(
+        ops
+    ) <= _HEAVIEST_INTERLEAVED
 
 
-def _axioms_in_loops(ops: Sequence[Op]) -> set[Axiom]:
-    return {axiom for op in ops if op.axiom in CARRIES for axiom in op.regions[0].axioms}
+def _iterates(ops: Sequence[Op]) -> bool:
+    """Whether it has loops, and they work in registers."""
+    loops = [op for outer in ops for op in outer.walk() if op.axiom in CARRIES]
+    return bool(loops) and all(read not in op.regions[0].axioms for op in loops)
 
 
 def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
@@ -168,7 +171,8 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
     is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
     vectors = 4 if waits and not is_search else 2
-    if odd := [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]:
+    odd = [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]
+    if odd and not _iterates(ops):
         sums_pairs = waits and reductions and all(kernel.half(a, loop) is not None for a in odd)
         vectors = (2 if loop in kernel.axes else 4) if sums_pairs else 1
     extent = costs.guess(kernel.extents[loop])

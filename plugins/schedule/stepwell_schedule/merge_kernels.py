@@ -63,9 +63,15 @@ class KernelMerger(Neighbours):
 
         def body(*point: Value) -> None:
             for op in group:
-                self.nested(op, [Rule((read, write), defer)]).inline(op.regions[0], *point)
+                self.run(op, point, Rule((read, write), defer))
             for (buffer, *at), value in pending.items():
                 if buffer not in unread:
                     buffer[at] = value
 
-        for_each(self.all(group[0].operands), body)
+        for_each(self.all(self.points(group[0])), body)
+
+    def points(self, op: Op) -> Sequence[Value]:
+        return op.operands
+
+    def run(self, op: Op, point: Sequence[Value], access: Rule) -> None:
+        self.nested(op, [access]).inline(op.regions[0], *point)

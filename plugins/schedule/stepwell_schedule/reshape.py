@@ -15,14 +15,14 @@ from stepwell_schedule import costs
 from stepwell_schedule.accesses import accesses_in
 from stepwell_schedule.kernel import Kernel, loops_of, step_of
 
-_MOST_UNROLLED_INSTRUCTIONS = 400
+MOST_UNROLLED_INSTRUCTIONS = 400
 
 
 def unrolled(new: Rewriter, reduction: Op) -> Sequence[Value] | None:
     """A short reduction as straight-line code, if that is not too much code."""
     trips = [range(extent.constant) for extent in loops_of(reduction).values()]
     points = list(itertools.product(*trips))
-    if len(points) * costs.weight(step_of(reduction).ops) > _MOST_UNROLLED_INSTRUCTIONS:
+    if len(points) * costs.weight(step_of(reduction).ops) > MOST_UNROLLED_INSTRUCTIONS:
         return None
     carried: Sequence[Value] = new.all(reduction.operands[len(trips) :])
     with new.afresh():

@@ -10,6 +10,7 @@ from stepwell.builder import Yields
 from stepwell.structure import CARRIES, aside, boolean, branch
 from stepwell_affine.axioms import index, likely
 from stepwell_affine.loops import parallel, reduce
+from stepwell_affine.ranges import less
 from stepwell_buffer.axioms import copy, map_
 from stepwell_buffer.kernels import is_long
 from stepwell_schedule import costs
@@ -61,7 +62,7 @@ class Scheduler(Rewriter):
         """Whether a sizeable kernel in it has one thread, at least on some trips. Moving the data
         to other cores for the next kernel, and back, can cost more than they save."""
         works = [costs.work(Kernel(op)) for op in loop.regions[0].ops if op.axiom is map_]
-        sizeable = [work for work in works if costs.typical(work) >= self.grain // _RELUCTANCE]
+        sizeable = [work for work in works if not less(work, self.grain // _RELUCTANCE)]
         changing = [work for work in sizeable if any(atom.op is loop for atom in work.atoms)]
         return len(changing) > 1 or any(0 < (w.constant or 0) < 2 * self.grain for w in sizeable)
 

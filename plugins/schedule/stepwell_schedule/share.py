@@ -12,6 +12,7 @@ from stepwell_schedule.join_kernels import join_nested_kernels
 from stepwell_schedule.look_ahead import look_ahead
 from stepwell_schedule.merge_kernels import KernelMerger
 from stepwell_schedule.merge_loops import LoopMerger
+from stepwell_schedule.merge_points import PointMerger
 from stepwell_schedule.pack_reads import pack_reads
 from stepwell_schedule.pack_weights import packing_weights
 from stepwell_schedule.precompute import precomputing
@@ -56,6 +57,7 @@ def _through_loops(function: Function, context: Context) -> Function:
 def _run(function: Function, context: Context) -> Function:
     threads = context.target.threads
     function = KernelMerger().apply(FillTrimmer().apply(Swapper().apply(function)))
+    function = PointMerger().apply(function)
     if function.attrs.get("distinct"):
         if for_ in function.body.axioms:
             function = _through_loops(function, context)
