@@ -102,7 +102,8 @@ def suits(kernel: Kernel, site: Site) -> bool:
 
 def panel_width(kernel: Kernel, target: Target, columns: Value) -> int:
     results = len(kernel.long_reductions[0].results)
-    wanted = kernel.native_lanes(target) * max(target.vector_registers // 8 // results, 1)
+    vectors = max(target.vector_registers // 8 // results, 2 if results <= 2 else 1)
+    wanted = kernel.native_lanes(target) * vectors
     whole = 1 << (costs.guess(columns) - 1).bit_length()
     return min(1 << wanted.bit_length() - 1, whole, match_map.MOST_LANES)
 
@@ -115,9 +116,10 @@ def decide(kernel: Kernel, site: Site) -> None:
     results = len(Separated(kernel).op.results)
     lanes = panel_width(kernel, target, kernel.op.operands[roles.columns])
     vectors = math.ceil(lanes / native)
-    broadcast = 4 * len(roles.lines) - 2  # LLVM keeps more of them alive if a row has several
-    free = target.vector_registers - vectors * len(roles.panels) - broadcast
-    rows = min(max(free // (vectors * results), 1), MOST_ROWS, height)
+    free, each = target.vector_registers - vectors * len(roles.panels), vectors * results
+    # Rows take turns with two registers to broadcast into, unless each has several reads.
+    fitting = (free - 2) // each if len(roles.lines) == 1 else free // (each + len(roles.lines))
+    rows = min(max(fitting, 1), MOST_ROWS, height)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
     threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)
