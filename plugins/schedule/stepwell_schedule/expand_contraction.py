@@ -30,7 +30,7 @@ from stepwell_schedule.early_exit import hit_test
 from stepwell_schedule.expansion import Expansion, Site, fill_in
 from stepwell_schedule.kernel import Kernel, step_of
 from stepwell_schedule.reduction import Separated, why_not_separable
-from stepwell_schedule.register_tile import MOST_ROWS
+from stepwell_schedule.register_tile import MOST_ROWS, tile_rows
 
 _ROWS_PER_TASK = 768  # bounds the partial results
 _FEWEST_ROWS_PER_TASK = 48  # fewer would not repay packing
@@ -119,7 +119,7 @@ def decide(kernel: Kernel, site: Site) -> None:
     free, each = target.vector_registers - vectors * len(roles.panels), vectors * results
     # Rows take turns with two registers to broadcast into, unless each has several reads.
     fitting = (free - 2) // each if len(roles.lines) == 1 else free // (each + len(roles.lines))
-    rows = min(max(fitting, 1), MOST_ROWS, height)
+    rows = tile_rows(height, fitting)
     unroll = tuple(rows if axis == roles.rows else 1 for axis in range(len(kernel.axes)))
     threads = (roles.rows,) if decide_map.wants_threads(kernel, site) else ()
     fill_in(kernel.op, vector=roles.columns, lanes=lanes, unroll=unroll, threads=threads)

@@ -81,7 +81,7 @@ def _in_chunks(kernel: Kernel, parts: Separated) -> Sequence[Value]:
     most = _MOST_CHUNKS_OF_COLUMNS if by_rows else _MOST_CHUNKS
     size = maximum(ceildiv(length, most), ceildiv(_LEAST_CHUNK, row))
     if by_rows:
-        size = maximum(size, _LEAST_ROWS)
+        size = maximum(size, 2 * _LEAST_ROWS)
     elif len(parts.loops) == 1:
         size = ceildiv(size, _WHOLE_VECTORS) * _WHOLE_VECTORS
     chunks = minimum(ceildiv(length, size), most)

@@ -30,6 +30,11 @@ def register_tile(
     if whole > vectors and whole % vectors and 2 * whole * sums <= room and width <= MOST_LANES:
         # A narrow tail would have too few accumulators to keep the multipliers busy.
         lanes, vectors = 1 << (width - 1).bit_length(), whole
-    most = max(min(height, room // (vectors * sums), MOST_ROWS), 1)
+    return tile_rows(height, room // (vectors * sums)), lanes
+
+
+def tile_rows(height: int, fitting: int) -> int:
+    """As many as fit, or a few less if the last tile then repeats fewer."""
+    most = max(min(height, fitting, MOST_ROWS), 1)
     choices = range(most, min(most, _USUAL_ROWS) - 1, -1)
-    return min(choices, key=lambda rows: -(-height // rows) * (2 * rows + 1)), lanes
+    return min(choices, key=lambda rows: -(-height // rows) * (2 * rows + 1))
