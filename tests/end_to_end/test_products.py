@@ -21,7 +21,7 @@ def assert_agrees(function, *args, tolerance=0.0):
 
 @pytest.mark.parametrize(
     ("rows", "steps", "columns", "order"),
-    [(103, 531, 131, "F"), (17, 300, 333, "C"), (101, 13, 512, "C")],
+    [(103, 531, 131, "F"), (17, 150, 533, "C"), (101, 13, 512, "C")],
     ids=["transposed", "low", "crowded"],
 )
 def test_packed_products(rows, steps, columns, order):

@@ -38,6 +38,7 @@ _FEWEST_ROWS_TO_PACK = 16
 _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
 _HEAVIEST_STEP = 12
+_LONG_ROW = 512
 _MOST_UNPACKED_STEPS = 256  # of a transposed row, each of which takes a cache line
 _FEWEST_COLUMNS_TO_PACK = 128
 _TILES_PER_PACKING = 8
@@ -165,7 +166,7 @@ class _Plan:
         rows, columns = (kernel.op.operands[axis] for axis in roles[:2])
         self.packed_columns = roles.panels if self._packs_columns(rows) else []
         self.packed_rows = [access for access in roles.lines if self._packs_rows(access, columns)]
-        self.steps = self._step_blocks(rows)
+        self.steps = self._step_blocks(rows, columns)
         self.columns = self._column_blocks(rows, columns)
         self.rows = self._row_blocks(rows)
 
@@ -194,14 +195,15 @@ class _Plan:
         stride = self.kernel.stride(access, self.parts.loops[0])
         return bool(stride and stride * size_of(access.op.result.type) % CACHE_SETS_APART == 0)
 
-    def _step_blocks(self, rows: Value) -> _Blocks:
+    def _step_blocks(self, rows: Value, columns: Value) -> _Blocks:
         """The rows of one tile fill half of the first cache, and packed ones span two panels.
 
-        Few rows mostly wait for their columns, which fewer steps let them read in longer runs.
+        Few rows mostly wait for the columns, which fewer steps let them read in longer runs.
         """
         room = self.site.target.l1_cache // 2 // (MOST_ROWS + 2) // self.kernel.widest
-        is_short = self.packed_rows or at_most(rows, _FEWEST_ROWS_PER_TASK)
-        self.most_steps, length = max(room // 2 if is_short else room, 16), self.parts.extents[0]
+        is_low = at_most(rows, _FEWEST_ROWS_PER_TASK) and not at_most(columns, _LONG_ROW)
+        share = 8 if is_low else 2 if self.packed_rows else 1
+        self.most_steps, length = max(room // share, 16), self.parts.extents[0]
         return _Blocks.of(length, maximum(ceildiv(length, self.most_steps), 1), 1)
 
     def _column_blocks(self, rows: Value, columns: Value) -> _Blocks:
@@ -237,7 +239,8 @@ class _Panels:
 
     def __init__(self, plan: _Plan, reads: Sequence[Access], size: Value, width: int) -> None:
         self.plan, self.width = plan, width
-        shape = [ceildiv(size, width), plan.steps.size, index(width)]
+        # A spare step keeps the panels from starting in the same sets of the cache.
+        shape = [ceildiv(size, width), plan.steps.size + 1, index(width)]
         self.copies = {each.op: allocate(each.op.result.type, shape) for each in reads}
         self.along_steps = any(plan.kernel.stride(a, plan.parts.loops[0]) == 1 for a in reads[:1])
 
