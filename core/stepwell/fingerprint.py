@@ -60,7 +60,8 @@ class Sources:
         """These are many, so the cache keeps their digest under their paths, sizes and times."""
         listed = [list(_files_of(package)) for package in packages]
         files, disk = list(itertools.chain(*listed)), DiskCache.of_user()
-        key = digest(part for _, path in files for part in (path, self._stamp(path, os.stat(path))))
+        stamps = [self._stamp(path, os.stat(path)) for _, path in files]
+        key = digest(["\0".join([path for _, path in files]), b"\0".join(stamps)])
         if (found := disk.read(key)) is None:
             contents = (part for name, path in files for part in (name, self._content(path)))
             found = digest(contents).encode()

@@ -34,7 +34,7 @@ class _Interned(type):
     def __init__(cls, *args: Any) -> None:
         super().__init__(*args)
         made: Any = cls
-        dataclasses.dataclass(frozen=True, eq=False, repr=False)(made)
+        dataclasses.dataclass(eq=False, repr=False)(made)  # freezing it would compile more methods
 
     def __call__(cls, *parameters: Any) -> Any:
         found = cls._instances.get((cls, *parameters))
@@ -76,6 +76,11 @@ class Type(metaclass=_Interned):
 
     def verify_parameter(self, function: Any) -> None:
         """Raise an `IRError` if a function that takes this type breaks a rule for its values."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return self._text

@@ -254,3 +254,25 @@ def test_an_empty_cache_makes_no_key_before_the_code_is_built():
     cache = CodeCache(Compiler().backend)
     assert cache(["a"], lambda: b"%d" % ("sources" in vars(cache))) == b"0"
     assert CodeCache(Compiler().backend)(["a"], lambda: b"again") == b"0"
+
+
+POOL_LAST = """
+import os
+import numpy as np
+import stepwell
+from stepwell_llvm import runtime
+
+def total(size):
+    assert stepwell.jit(lambda x: (x * 2).sum())(np.ones(size)) == 2 * size
+    return runtime.PARALLEL in runtime._loaded
+
+found = [total(8), total(1 << 21)]
+if not os.fork():
+    os._exit(not total(1 << 21))
+print(*found, os.wait()[1])
+"""
+
+
+def test_the_pool_is_loaded_with_the_first_code_that_has_threads():
+    Path("script.py").write_text(POOL_LAST)
+    assert [said(start()) for _ in ("cold", "warm")] == ["False True 0"] * 2

@@ -19,7 +19,7 @@ from stepwell_numpy.trace import NeedsConstant, Unroll, current
 from stepwell_numpy.values import Base, Choice, Compound, is_growing, parts_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Record:
     """A container that may change. Its `token` is linked to those of all that it may be.
 

@@ -85,7 +85,7 @@ class _Specialization:
                 leaves[feed][...] = arguments[position]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Family:
     """The specializations for one set of dtypes, ranks and layouts. `kept` pins objects' ids."""
 

@@ -33,7 +33,7 @@ _LONGEST_TINY_AXIS = 4
 _LARGE_ARRAY = 1 << 16  # elements
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Knowledge:
     """What the calls with one set of dtypes, ranks and layouts have shown so far."""
 

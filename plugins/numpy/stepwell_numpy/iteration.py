@@ -46,7 +46,7 @@ _FEW_TRIPS = 8  # a loop that appends is unrolled up to this many
 _STATIC = (tuple, list, str, bytes, dict, FrozenDict, KeysView, ValuesView, ItemsView)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Items(Symbolic):
     """`item(i)` for each i from `start` up to `stop`.
 
@@ -97,7 +97,7 @@ class Range(Compound):
         return number_of(items_of(self).length > 0)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Generator(Symbolic):
     """`run(consume, may_stop)` traces the code that yields, and `consume(item)` at each yield.
 

@@ -35,7 +35,7 @@ def find(home: Home, call: Any) -> Any:
     return home.read() if isinstance(home, Place) else followed(call, home.path)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Changed:
     """What earlier attempts at a trace have found to change. A trace must know it from the start.
 
