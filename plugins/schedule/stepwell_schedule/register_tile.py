@@ -37,4 +37,4 @@ def tile_rows(height: int, fitting: int) -> int:
     """As many as fit, or a few less if the last tile then repeats fewer."""
     most = max(min(height, fitting, MOST_ROWS), 1)
     choices = range(most, min(most, _USUAL_ROWS) - 1, -1)
-    return min(choices, key=lambda rows: -(-height // rows) * (2 * rows + 1))
+    return min(choices, key=lambda rows: -(-height // rows) * (rows + 1))
