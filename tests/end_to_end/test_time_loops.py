@@ -179,3 +179,20 @@ def test_lanes_that_stop_at_different_trips():
         compiled = stepwell.jit(function)
         for steps in (30, 0, 1, 3):
             assert_matches(compiled, np.linspace(-2.5, 1, 203), steps)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p, q = np.ones_like(x), x\nfor k in range(n): p, q = q, k * x * q - p\nreturn p, q",
+        "p, q = y, x\nfor k in range(n): p, q = q, y * q - p\nq += 1\nreturn p",
+        "p, q = x * 2, y * 3\nfor k in range(n): p, q = x[0, k] + x * p - q, p\nreturn p - q, q",
+        "p, q = x, y\nfor k in range(n):\n    q += p * k\n    p, q = q, p\nreturn p",
+        "p, q, r = x, y, x\nfor k in range(n): p, q, r = q, r, p + q * r\nreturn p + q, r * 1",
+        "for k in range(n): x = np.minimum(x, x[:, k : k + 1] + x[k : k + 1])\nreturn x",
+    ],
+)
+def test_arrays_that_take_turns_point_by_point(body):
+    compiled = scheduled(function_from(["x", "y", "n"], body), is_threaded=True)
+    for n in (9, 0, 1, 2, 3):
+        assert_matches(compiled, *map(np.copy, grids((37, 41))[:2]), n)

@@ -152,15 +152,17 @@ def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
     has_chains = any(op.axiom in ROUTINES for op in inner)
     is_summed = any(op.axiom is reduce for op in inner)  # the kernel around it has the work
     is_large = is_summed if site.is_nested else not at_most(costs.work(kernel), 8 * site.grain)
-    return (_iterates(ops) or (has_chains and is_large)) and costs.weight(
+    return (_iterates(kernel, ops) or (has_chains and is_large)) and costs.weight(
         ops
     ) <= _HEAVIEST_INTERLEAVED
 
 
-def _iterates(ops: Sequence[Op]) -> bool:
-    """Whether it has loops, and they work in registers."""
+def _iterates(kernel: Kernel, ops: Sequence[Op]) -> bool:
+    """Whether it has loops, and no trip needs a new vector from memory."""
     loops = [op for outer in ops for op in outer.walk() if op.axiom in CARRIES]
-    return bool(loops) and all(read not in op.regions[0].axioms for op in loops)
+    places = (kernel.varies(*access.coordinates) for access in accesses_in(loops))
+    axes = {*kernel.axes}
+    return bool(loops) and all(place <= axes or axes.isdisjoint(place) for place in places)
 
 
 def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int = 1) -> int:
@@ -172,7 +174,7 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
     vectors = 4 if waits and not is_search else 2
     odd = [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]
-    if odd and not _iterates(ops):
+    if odd and not _iterates(kernel, ops):
         sums_pairs = waits and reductions and all(kernel.half(a, loop) is not None for a in odd)
         vectors = (2 if loop in kernel.axes else 4) if sums_pairs else 1
     extent = costs.guess(kernel.extents[loop])

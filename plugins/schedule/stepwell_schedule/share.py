@@ -24,6 +24,7 @@ from stepwell_schedule.roll_stage import StageRoller
 from stepwell_schedule.share_loops import LoopSharer
 from stepwell_schedule.sink_checks import CheckSinker
 from stepwell_schedule.sink_loops import LoopSinker
+from stepwell_schedule.sink_recurrences import RecurrenceSinker
 from stepwell_schedule.skip_runs import skip_unselected_runs
 from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
 from stepwell_schedule.substitution import take_newest_steps_last
@@ -39,7 +40,8 @@ def _has_lanes(context: Context) -> bool:
 
 def _through_loops(function: Function, context: Context) -> Function:
     threads = context.target.threads
-    sinker = LoopSinker(threads)
+    given, function = function, RecurrenceSinker().apply(function)
+    has_moved, sinker = function is not given, LoopSinker(threads)
     sunk = sinker.function(function)
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
@@ -51,7 +53,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     if _has_lanes(context):
         rules = [precomputing(threads), take_newest_steps_last, skip_unselected_runs]
         function = OutsideKernels(rules).function(function)
-    return KernelMerger().apply(function) if sinker.has_sunk else function
+    return KernelMerger().apply(function) if has_moved or sinker.has_sunk else function
 
 
 def _run(function: Function, context: Context) -> Function:

@@ -60,8 +60,15 @@ def _product_axes(kernel: Kernel) -> set[Value]:
     return {axis for a in reads for b in reads if a - b and b - a for axis in a - b}
 
 
+def _slides(kernel: Kernel, op: Op) -> bool:
+    """Whether the next point reads the next elements, as in a moving window."""
+    loops = {kernel.axes[-1], *loops_of(op)}
+    places = [a.coordinates for a in accesses_in([op]) if loops <= kernel.varies(*a.coordinates)]
+    return bool(places) and all(form(at[-1]).split(kernel.axes[-1])[0] == 1 for at in places)
+
+
 def _row(kernel: Kernel, depth: int) -> int:
-    reduced = [loops_of(op).values() for op in kernel.ops if op.regions]
+    reduced = [loops_of(op).values() for op in kernel.ops if op.regions and not _slides(kernel, op)]
     longest = max((math.prod(map(guess, extents)) for extents in reduced), default=1)
     return longest * math.prod(map(guess, kernel.op.operands[depth:]))
 

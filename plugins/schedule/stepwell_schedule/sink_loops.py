@@ -41,7 +41,7 @@ def _bytes(access: Access) -> int:
     return math.prod(costs.sizes(access.buffer)) * size_of(access.buffer.type.element)
 
 
-def _fits_registers(loop: Kernel, kernel: Op) -> bool:
+def fits_registers(loop: Kernel, kernel: Op) -> bool:
     """Whether one vector of points can go through all trips without walking down long columns."""
     counters = {op.regions[0].params[0] for op in loop.op.walk() if op.axiom is for_}
     trips = math.prod(costs.trips(op) for op in loop.op.walk() if op.axiom is for_)
@@ -80,7 +80,7 @@ def sink_loop(new: LoopSinker, op: Op) -> Replacement:
     def all_trips(*point: Value) -> None:
         for_range(start, stop, lambda t: inline_at(Rewriter(), op, [t], point), **op.attrs)
 
-    if is_plain and len(own) == len(extents) and _fits_registers(loop, kernel):
+    if is_plain and len(own) == len(extents) and fits_registers(loop, kernel):
         for_each(extents, all_trips)
     elif own and reduce not in kernel.regions[0].axioms and _is_wide(extents, own[0]):
         _in_strips(loop, kernel, own[0], new.threads)

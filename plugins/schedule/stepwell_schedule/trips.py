@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from stepwell import Effect, Function, Op, Value
 from stepwell.graphs import reachable
-from stepwell.structure import check, is_control
+from stepwell.structure import branch, check, is_control
 from stepwell_affine.forms import Form
 from stepwell_affine.loops import reduce
 from stepwell_affine.ranges import at_most, less, lower_bound
@@ -26,6 +26,21 @@ def lent_memory(function: Function) -> set[Value]:
         for source, target in handovers(op):
             onward[memory_of(source)].append(target)
     return reachable(filter(is_buffer, function.body.params), onward)
+
+
+def as_handed_on(loop: Op, at: int, result: Value, trips: int = 0) -> Value:
+    """A counted loop's result, or after so few trips that it is one of its operands, that one.
+
+    Each trip must pass the buffer on from one that it makes, perhaps through other places.
+    """
+    (region,), (start, stop, *given) = loop.regions, loop.operands
+
+    def later() -> Value:
+        if region.yields[at] not in region.params:
+            return result
+        return as_handed_on(loop, region.yields[at].index - 1, result, trips + 1)
+
+    return branch(stop <= start + trips, lambda: given[at], later)[0]
 
 
 def is_transparent(loop: Kernel) -> bool:

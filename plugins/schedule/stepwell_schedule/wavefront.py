@@ -26,6 +26,7 @@ from stepwell_schedule.decide_map import ROWS_OF_A_STENCIL
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.sparing import SparingRewriter
 from stepwell_schedule.stages import Stage, Trip, trip_of
+from stepwell_schedule.trips import as_handed_on
 
 _FEWEST_TRIPS = 4
 _FEWEST_SWEEPS, _MOST_SWEEPS = 4, 16  # in a pass
@@ -119,11 +120,8 @@ class _Passes:
         own = [duplicate(v) if at in chained else v for at, v in enumerate(initial)]
         spares = [alloc(*op.operands, **op.attrs) for op in self.plan.chains]
         results = [*for_range(start, stop, self._pass, [*own, *spares], self.plan.trips)]
-        for chain in self.plan.chains.values():
-            for depth, at in enumerate(chain):  # after few trips it is still what the loop got
-                for trips in reversed(range(depth + 1)):
-                    given, found = initial[chain[depth - trips]], results[at]
-                    (results[at],) = _either(stop <= start + trips, given, found)
+        for at in sorted(chained):
+            results[at] = as_handed_on(self.loop, at, results[at])
         return results[: len(initial)]
 
     def _pass(self, first: Value, *carried: Value) -> Sequence[Value]:
@@ -190,10 +188,6 @@ class _Passes:
         else:
             own = minimum(maximum(index(stage.row), 0) // size, self.bands - 1)
             branch(is_due & band.eq(own), at_its_row)
-
-
-def _either(condition: Value, first: Value, second: Value) -> Sequence[Value]:
-    return branch(condition, lambda: first, lambda: second)
 
 
 class Wavefronts(SparingRewriter):

@@ -31,7 +31,6 @@ from stepwell_affine.ranges import at_most
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer import callbacks as buffer_callbacks
 from stepwell_buffer.axioms import BufferType, allocate, for_each, memory_of
-from stepwell_buffer.kernels import dependences
 from stepwell_buffer.liveness import carried, last_uses
 from stepwell_buffer.shaped import extents_of
 from stepwell_buffer.strides import duplicate
@@ -39,7 +38,7 @@ from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
 from stepwell_tensor.callbacks import callback
 from stepwell_tensor.calls import Callees
-from stepwell_tensor.overlap import clashing_reads, is_in_written_row
+from stepwell_tensor.overlap import are_small, clashing_reads, is_in_written_row, span_of
 from stepwell_tensor.reading import tensors_used
 from stepwell_tensor.storage import Extent, Storage
 
@@ -260,7 +259,7 @@ def lower_generate(new: ToBuffers, op: Op) -> Replacement:
     }
     donors = [value for value, reads in clashes.items() if not reads]
     for value, reads in clashes.items() if not donors and len(op.results) == 1 else ():
-        if value.is_param and value.type is op.result.type and _are_small(op, reads):
+        if value.is_param and value.type is op.result.type and are_small(op, reads):
             _in_place(new, op, reads, point, new[value])
             return new.all([value])
     donors.sort(key=lambda value: not value.is_param)  # a loop then keeps its buffer
@@ -283,7 +282,7 @@ def lower_update(new: ToBuffers, op: Op) -> Replacement:
     (region,), old, extents = op.regions, op.operands[0], new.all(op.operands[1:])
     target = new.target(op)
     clashes = clashing_reads(op, old, region.yields[1:]) if target is new[old] else []
-    if _are_small(op, clashes):
+    if are_small(op, clashes):
         _in_place(new, op, clashes, region.yields[1:], target)
     elif old in Region(region.params, region.ops, region.yields[1:], prune=True).captures:
         # Where it writes depends on what it overwrites, so a staged window would go astray.
@@ -299,19 +298,6 @@ def lower_update(new: ToBuffers, op: Op) -> Replacement:
     return target
 
 
-def _span(op: Op, read: Op) -> list[Value]:
-    """The axes of the kernel's grid that a read moves along."""
-    depends = dependences(op)[read.result]
-    return [param for param in op.regions[0].params if param in depends]
-
-
-def _are_small(op: Op, reads: Sequence[Op]) -> bool:
-    """Whether each of these reads spans fewer axes than the kernel does."""
-    (region,) = op.regions
-    is_plain = all(read in region.ops and read.axiom is tensor.get for read in reads)
-    return is_plain and all(len(_span(op, read)) < len(region.params) for read in reads)
-
-
 def _in_place(
     new: ToBuffers, op: Op, reads: Sequence[Op], written: Sequence[Value], target: Value
 ) -> None:
@@ -321,13 +307,13 @@ def _in_place(
     own = [
         read
         for read in reads
-        if _span(op, read) == [params[0]]
+        if span_of(op, read) == [params[0]]
         and all(at_most(_LONG_ROW, extent) for extent in extents[1:])
         and is_in_written_row(op, read, written)
     ]
     for read in reads:
         if read not in own:
-            _stage_read(new, op, read, _span(op, read), extents)
+            _stage_read(new, op, read, span_of(op, read), extents)
 
     def row(i: Value) -> None:
         new.element(op, [i, *[index(0)] * len(params[1:])])

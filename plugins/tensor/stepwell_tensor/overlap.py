@@ -25,6 +25,19 @@ def clashing_reads(kernel: Op, tensor: Value, written: Sequence[Value]) -> list[
     ]
 
 
+def span_of(op: Op, read: Op) -> list[Value]:
+    """The axes of the kernel's grid that a read moves along."""
+    depends = dependences(op)[read.result]
+    return [param for param in op.regions[0].params if param in depends]
+
+
+def are_small(op: Op, reads: Sequence[Op]) -> bool:
+    """Whether each of these reads spans fewer axes than the kernel does."""
+    (region,) = op.regions
+    is_plain = all(read in region.ops and read.axiom is get for read in reads)
+    return is_plain and all(len(span_of(op, read)) < len(region.params) for read in reads)
+
+
 def is_in_written_row(kernel: Op, read: Op, written: Sequence[Value]) -> bool:
     """Whether only points with the same first coordinate can write what this reads."""
     row, inner = form(kernel.regions[0].params[0]), dependences(kernel)

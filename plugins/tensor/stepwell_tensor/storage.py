@@ -11,7 +11,7 @@ from stepwell.graphs import reachable
 from stepwell.structure import CARRIES, call
 from stepwell_buffer.liveness import carried, handovers
 from stepwell_tensor.axioms import dim, empty, generate, is_tensor, set_, update
-from stepwell_tensor.overlap import clashing_reads
+from stepwell_tensor.overlap import are_small, clashing_reads
 
 type Extent = Value | tuple[Value, int]
 """An index, or an axis of a tensor."""
@@ -89,7 +89,9 @@ def _replaced_point_by_point(loop: Op) -> list[Value]:
         made = new.made_by(generate)
         if made and made in region.ops and old in made.uses and old not in region.yields:
             is_last = not any(old in op.uses for op in region.ops[region.ops.index(made) + 1 :])
-            if is_last and not clashing_reads(made, old, made.regions[0].params):
+            clashes = clashing_reads(made, old, made.regions[0].params)
+            is_alike = old.type is new.type and len(made.results) == 1 and len(old.type.shape) > 1
+            if is_last and (not clashes or (is_alike and are_small(made, clashes))):
                 found.append(old)
     return found
 
