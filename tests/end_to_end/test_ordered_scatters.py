@@ -49,3 +49,12 @@ def test_the_totals_and_the_errors_are_numpys(function, count):
     assert_matches(compiled, x.copy(), values.copy(), -1.0, 1.5)
     x[count // 2] = 1e9
     assert_matches(compiled, x.copy(), values.copy(), -1.0, 1.5)
+
+
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_complex_elements_are_stored_whole(dtype):
+    def scatter(grid, at):
+        grid[at, 1] = at * (1 + 2j)
+        np.add.at(grid[::-1, 0], at, 1j)
+
+    assert_matches(scatter, np.zeros((9, 4), dtype)[:, ::2], np.array([3, -1, 3, 0, 8] * 9))

@@ -56,6 +56,17 @@ def _is_place_or_none(reduction: Op, term: Value) -> bool:
     return low <= least and greatest <= high and pace(form(place.operands[0]), counter, inner) > 0
 
 
+def is_open(has_hit: Test, live: Value | None, accumulators: Sequence[Value]) -> Value:
+    """Whether some accumulator has no hit yet.
+
+    With `live`, each of those lanes has a search of its own. Without, one lane's hit is enough.
+    """
+    found = boolean(False)
+    for hits in map(has_hit, accumulators):
+        found |= ~anywhere(hits) if live is None else anywhere(~hits & live)
+    return found
+
+
 def until_hit(
     start: Value,
     stop: Value,
@@ -64,10 +75,7 @@ def until_hit(
     has_hit: Test,
     live: Value | None,
 ) -> Sequence[Value]:
-    """A loop that ends when all accumulators have a hit.
-
-    With `live`, each of those lanes has a search of its own. Without, one lane's hit is enough.
-    """
+    """A loop that ends when no search is open."""
 
     def block(first: Value, *now: Value) -> list[Value]:
         if live is None:
@@ -75,10 +83,7 @@ def until_hit(
         else:  # ever more steps between tests, which would slow down a register tile
             last = minimum(2 * first - start + _FIRST_STEPS, stop)
             now = tuple(for_range(first, last, body, now))
-        is_open = boolean(False)
-        for hits in map(has_hit, now):
-            is_open |= ~anywhere(hits) if live is None else anywhere(~hits & live)
-        return [is_open & (last < stop), last, *now]
+        return [is_open(has_hit, live, now) & (last < stop), last, *now]
 
     return branch(
         start < stop, lambda: repeat([start, *accumulators], block)[1:], lambda: accumulators

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell import Body, Context, Function, Op, Phase, Region, Replacement, Rewriter, Value, rule
-from stepwell.structure import if_, loop
-from stepwell_affine.axioms import index
+from stepwell.structure import if_, is_control, loop
+from stepwell_affine.axioms import from_int, index
 from stepwell_affine.loops import for_, reduce
 from stepwell_arith.axioms import complex_
 from stepwell_arith.complexes import parts
 from stepwell_arith.types import is_complex, part_of
+from stepwell_arith.vectors import pack
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer.axioms import BufferType, is_buffer
 from stepwell_buffer.liveness import used_whole
 from stepwell_buffer.shaped import extents_of
-from stepwell_buffer.strides import view_of_parts
+from stepwell_buffer.strides import position, view_of_parts
 
 _ELEMENT_WISE = (buffer.read, buffer.write, buffer.copy, buffer.dim)
 
@@ -31,6 +32,15 @@ class _Splitter(Rewriter):
         self.planes: dict[Value, Sequence[Value]] = {}
         self.pairs: dict[Value, Value] = {}
         self.whole = used_whole(function, _ELEMENT_WISE)
+        self.is_in_scatter, self.may_pack = False, context.accepts(pack)
+
+    def visit(self, op: Op) -> None:
+        outer = self.is_in_scatter, self.may_pack
+        if op.regions:
+            self.may_pack &= is_control(op)  # a kernel makes vectors of its own
+            self.is_in_scatter = self.may_pack and from_int in op.regions[0].axioms
+        super().visit(op)
+        self.is_in_scatter, self.may_pack = outer
 
     def bind(self, old: Sequence[Value], new: Sequence[Value]) -> None:
         super().bind(old, new)
@@ -48,6 +58,10 @@ class _Splitter(Rewriter):
         return complex_(*(buffer.read(*place) for place in self.places(old, at)))
 
     def write(self, old: Value, value: Value, at: Sequence[Value]) -> tuple[()]:
+        if self.is_in_scatter and old in self.pairs:  # with one store, twice as many misses overlap
+            target, *place = self.places(old, at)[0]
+            buffer.store.emit(target, pack(*parts(value)), position(target, place))
+            return ()
         for part, (target, *place) in zip(parts(value), self.places(old, at), strict=True):
             buffer.write.emit(target, part, *place)
         return ()

@@ -137,6 +137,7 @@ class Strips(Widener, ABC):
         carried: Carried,
         span: Span | None = None,
         repeat: Callable[..., Carried] = for_range,
+        goes_on: Callable[[Carried], Value] | None = None,
     ) -> Carried:
         """Run a loop in whole vectors, then its tail in one that is partly masked."""
 
@@ -163,6 +164,7 @@ class Strips(Widener, ABC):
         start, stop, has_tail = span or Span(index(0), extent // width)
         carried = repeat(start, stop, lambda i, *v: run(i * width, v, whole), carried)
         rest = extent % width
+        has_tail = goes_on(carried) if goes_on else has_tail
         return branch(
             rest > 0 if has_tail is None else has_tail & (rest > 0), tail, lambda: carried
         )

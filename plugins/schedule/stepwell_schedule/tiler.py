@@ -7,6 +7,7 @@ take runs under a mask. Each op is emitted in the outermost loop where its opera
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from stepwell import Effect, Op, Region, Rewriter, Rule, Value, active
@@ -22,7 +23,7 @@ from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
-from stepwell_schedule.early_exit import hit_test, until_hit
+from stepwell_schedule.early_exit import hit_test, is_open, until_hit
 from stepwell_schedule.idle_trips import switch_of
 from stepwell_schedule.kernel import has_trips, loops_of, step_of
 from stepwell_schedule.strips import Carried, Span, Strips
@@ -275,7 +276,8 @@ class Tiler(Strips):
                 return step(flat)
             axis, extent = remaining[0], self[self.kernel.extents[remaining[0]]][0]
             if len(remaining) == 1 and own_width > 1:
-                return self.strip(axis, own_width, extent, step, flat, repeat=in_blocks)
+                goes_on = has_hit and partial(is_open, has_hit, None)
+                return self.strip(axis, own_width, extent, step, flat, None, in_blocks, goes_on)
 
             def trip(k: Value, *now: Value) -> Carried:
                 with self.inside({axis: [k]}):
