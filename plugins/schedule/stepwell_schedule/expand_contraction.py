@@ -39,6 +39,7 @@ _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
 _HEAVIEST_STEP = 12
 _LONG_ROW = 512
+_FEWEST_GRAINS = 4  # to share out columns, whose results then meet in cache lines
 _MOST_UNPACKED_STEPS = 256  # of a transposed row, each of which takes a cache line
 _FEWEST_COLUMNS_TO_PACK = 128
 _TILES_PER_PACKING = 8
@@ -213,6 +214,7 @@ class _Plan:
         width = max(self.site.target.l2_cache // 2 // panel, 1) * self.lanes
         least = maximum(ceildiv(columns, width), 1)
         is_low = index(product([*self.batch, rows])) < self.threads * _FEWEST_ROWS_PER_TASK
+        is_low &= index(costs.work(self.kernel)) >= _FEWEST_GRAINS * self.site.grain
         even = ceildiv(least, self.threads) * self.threads
         return _Blocks.of(columns, choose(is_low, even, least), self.lanes)
 
