@@ -175,7 +175,12 @@ class LoopSharer(_Sharer):
     def plan(self, group: Sequence[Op], region: Region) -> tuple[int, int]:
         depth = self._depth(group)
         row = max(_row(self.kernel(op), depth) for op in group)
-        return depth, 1 if row >= _LONG_ROW else 1 << (_BLOCK // row).bit_length() - 1
+        # Rows that fill lanes themselves go in small blocks, so that loads overlap with stores.
+        is_wide = all(
+            op.operands[depth:] and guess(op.operands[-1]) >= _FEW_COLUMNS for op in group
+        )
+        block = _LONG_ROW if is_wide else _BLOCK
+        return depth, 1 if row >= _LONG_ROW else 1 << (block // row).bit_length() - 1
 
     def _depth(self, ops: Sequence[Op]) -> int:
         kernels = list(map(self.kernel, ops))
