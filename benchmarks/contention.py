@@ -6,14 +6,14 @@ Each figure is the mean time of a call, so every stall counts. The two settings 
 """
 
 import argparse
-import copy
 import os
 import runpy
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
+
+from race import seconds_of
 
 import stepwell
 
@@ -31,9 +31,7 @@ def serve():
             compiled[name][0](*make_args("large"))
         (jitted, args), times = compiled[name], []
         while sum(times) < SECONDS_A_TURN:
-            given, start = copy.deepcopy(args), time.perf_counter()
-            jitted(*given)
-            times.append(time.perf_counter() - start)
+            times.append(seconds_of(jitted, args))
         print(statistics.mean(times), flush=True)
 
 

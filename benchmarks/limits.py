@@ -260,9 +260,7 @@ NEEDS = {
 def median_time(function, args):
     times, stop = [], time.perf_counter() + 3 * SECONDS
     while len(times) < 3 or time.perf_counter() < stop:
-        given, start = copy.deepcopy(args), time.perf_counter()
-        function(*given)
-        times.append(time.perf_counter() - start)
+        times.append(race.seconds_of(function, args))
     return statistics.median(times)
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from race import seconds_of
 
 import stepwell
 
@@ -78,9 +79,7 @@ def extents(folder):
         times = [[], [], []]
         for _ in range(12):
             for each, taken in zip(versions, times, strict=True):
-                given, begun = copy.deepcopy(args), time.perf_counter()
-                each(*given)
-                taken.append(time.perf_counter() - begun)
+                taken.append(seconds_of(each, args))
         for found, taken in zip(ratios.values(), times[1:], strict=True):
             found[name] = min(taken) / min(times[0])
     for kind, found in ratios.items():

@@ -11,7 +11,6 @@ import ctypes
 import math
 import struct
 import sys
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,26 +143,3 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<{self.dtype} array of shape {self.shape} on GPU {self._device[1]}>"
-
-
-_makers: dict[type, Callable[[DeviceArray], Any]] = {}
-
-
-def maker_like(array: Any) -> Callable[[DeviceArray], Any]:
-    """The `from_dlpack` of an array's library. Without one, results stay `DeviceArray`s."""
-    if (kind := type(array)) not in _makers:
-        if hasattr(array, "__array_namespace__"):
-            homes = [array.__array_namespace__()]
-        else:
-            homes = [sys.modules.get(base.__module__.partition(".")[0]) for base in kind.__mro__]
-        found = (getattr(home, "from_dlpack", None) for home in homes)
-        _makers[kind] = next(filter(None, found), lambda result: result)
-    return _makers[kind]
-
-
-def only_wraps(make: Callable[[DeviceArray], Any]) -> bool:
-    """Whether a `from_dlpack` is known not to read the elements, which then need not be ready.
-
-    JAX's copies views and narrows 64-bit elements, on a stream of its own.
-    """
-    return str(getattr(make, "__module__", "")).partition(".")[0] in ("cupy", "torch")

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stepwell.nesting import is_nest, keys_of, rebuilt
 from stepwell_gpu import dlpack
 from stepwell_gpu.dlpack import DeviceArray, Layout
+from stepwell_gpu.libraries import maker_like, only_wraps
 from stepwell_gpu.twins import Array, Twins
 
 _ALIGNMENT = 64
@@ -57,18 +58,27 @@ def _bounds(layout: Layout) -> tuple[int, int]:
     return low, high + layout.dtype.itemsize
 
 
+class _Span(NamedTuple):
+    """A range of device addresses, and the numbers of the arrays that overlap in it."""
+
+    low: int
+    high: int
+    inside: list[int]
+
+
+def _spans(layouts: list[Layout]) -> list[_Span]:
+    spans: list[_Span] = []
+    for low, high, at in sorted([(*_bounds(each), at) for at, each in enumerate(layouts)]):
+        last = spans.pop() if spans and low <= spans[-1].high else _Span(low, high, [])
+        spans.append(_Span(last.low, max(last.high, high), [*last.inside, at]))
+    return spans
+
+
 def stand_ins(arrays: list[Any], twins: Twins) -> list[Array]:
     stream = twins.device.stream
     layouts = [dlpack.imported(array, stream) for array in arrays]
-    spans: list[list[Any]] = []
-    total = 0
-    for low, high, at in sorted([(*_bounds(each), at) for at, each in enumerate(layouts)]):
-        if not spans or low > spans[-1][1]:
-            spans.append([low, low, []])
-            total += 2 * _ALIGNMENT
-        if high > (span := spans[-1])[1]:
-            total, span[1] = total + high - span[1], high
-        span[2].append(at)
+    spans = _spans(layouts)
+    total = sum([high - low + 2 * _ALIGNMENT for low, high, _ in spans])
     # Pages that are only mapped cost nothing, and views of arrays in them refer to those arrays.
     room, end = mmap.mmap(-1, total, access=mmap.ACCESS_COPY), 0
     made: list[Any] = [None] * len(arrays)
@@ -91,7 +101,7 @@ def call_on_stand_ins(
 
     `arrays` are the device arrays in the arguments.
     """
-    make, made = dlpack.maker_like(arrays[0]), stand_ins(arrays, twins)
+    make, made = maker_like(arrays[0]), stand_ins(arrays, twins)
     inwards = {id(array): (array, made[at]) for at, array in enumerate(arrays)}
     args = [_mapped(arg, _same, inwards) for arg in args]
     kwargs = {name: _mapped(arg, _same, inwards) for name, arg in kwargs.items()}
@@ -104,7 +114,7 @@ def call_on_stand_ins(
     def on_device(leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray):
             return leaf
-        if not dlpack.only_wraps(make):
+        if not only_wraps(make):
             twins.wait()
         return make(DeviceArray(twins.on_device(leaf), twins.device.ordinal))
 

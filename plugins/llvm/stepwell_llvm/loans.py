@@ -9,6 +9,8 @@ can take those over as they are.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -81,11 +83,19 @@ def lend(
     return based_on(objects.array_over(start, dtype, rank, table, 0), owner)
 
 
+@contextmanager
+def _error_set_aside() -> Iterator[None]:
+    """After the block, the error that is set, if any, is the one that was before it."""
+    error = call("PyErr_GetRaisedException")
+    yield
+    do("PyErr_SetRaisedException", error)
+
+
 def end_loans(record: Value, site: Value, lender: Value) -> Value:
     """Zero if a view outlives the function, in which case an error is set."""
 
     def bequeath() -> int:
-        earlier = call("PyErr_GetRaisedException")
+        earlier = call("PyErr_GetRaisedException")  # unless there is one, its own error stands
         do("Py_DecRef", ask_server("bequeath", "LLO", record, site, lender))
         when(earlier.ne(0), lambda: do("PyErr_SetRaisedException", earlier))
         return 0
@@ -126,18 +136,16 @@ def keep(record: Value, array: Value, owner: Value, size: Value, is_ours: Value)
 
 
 def restore(variable: Value, token: Value) -> Value:
-    """Reset a context variable. An error may be set, and then stays so."""
+    """Reset a context variable."""
     give_up_unless(token.ne(0))
-    error = call("PyErr_GetRaisedException")
-    do("PyContextVar_Reset", variable, token)
-    do("Py_DecRef", token)
-    do("PyErr_SetRaisedException", error)
+    with _error_set_aside():
+        do("PyContextVar_Reset", variable, token)
+        do("Py_DecRef", token)
     return word(1)
 
 
 def restore_handler(earlier: Value) -> Value:
-    error = call("PyErr_GetRaisedException")
-    do("Py_DecRef", objects.call_numpy("set_handler", earlier))
-    do("Py_DecRef", earlier)
-    do("PyErr_SetRaisedException", error)
+    with _error_set_aside():
+        do("Py_DecRef", objects.call_numpy("set_handler", earlier))
+        do("Py_DecRef", earlier)
     return word(1)

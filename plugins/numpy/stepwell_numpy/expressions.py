@@ -40,7 +40,8 @@ from stepwell_numpy.iteration import (
 from stepwell_numpy.membership import contains, is_same
 from stepwell_numpy.objects import set_attribute, with_value
 from stepwell_numpy.operands import require_equal
-from stepwell_numpy.prelude_collections import Dict, Rows, Set
+from stepwell_numpy.prelude_sequences import Rows
+from stepwell_numpy.prelude_tables import Dict, Set
 from stepwell_numpy.scalars import number_of, truth
 from stepwell_numpy.source import FunctionNode
 from stepwell_numpy.trace import current, refuse

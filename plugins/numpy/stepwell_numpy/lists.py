@@ -30,7 +30,7 @@ from stepwell_numpy.iteration import (
     unrolled,
 )
 from stepwell_numpy.operands import allocate, as_array
-from stepwell_numpy.prelude_collections import Deque, Row, Rows
+from stepwell_numpy.prelude_sequences import Deque, Row, Rows
 from stepwell_numpy.scalars import as_index, constant_int, is_integer, number_of, truth
 from stepwell_numpy.shapes import with_unit_axes
 from stepwell_numpy.templates import ScalarSlot

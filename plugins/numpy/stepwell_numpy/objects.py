@@ -16,7 +16,7 @@ from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import either, is_unbound, learn, narrowed
 from stepwell_numpy.failures import attempt, ensure, fail, literal
 from stepwell_numpy.installed import signature_of
-from stepwell_numpy.prelude_collections import Deque
+from stepwell_numpy.prelude_sequences import Deque
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import UNBOUND, Choice, Compound, Instance, Symbolic, python_type

@@ -42,7 +42,7 @@ from stepwell_numpy.iteration import (
 from stepwell_numpy.library_calls import Row
 from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array
-from stepwell_numpy.prelude_collections import Rows
+from stepwell_numpy.prelude_sequences import Rows
 from stepwell_numpy.scalars import (
     constant_int,
     is_integer,

@@ -37,7 +37,7 @@ from stepwell_numpy.lists import as_arrays
 from stepwell_numpy.objects import has_special, played_type, special
 from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.prelude import NOTHING, extreme
-from stepwell_numpy.prelude_collections import Set
+from stepwell_numpy.prelude_tables import Set
 from stepwell_numpy.python_complex import as_complex
 from stepwell_numpy.python_numbers import as_float
 from stepwell_numpy.scalars import (

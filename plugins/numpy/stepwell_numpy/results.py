@@ -33,7 +33,7 @@ from stepwell_numpy.inputs import Inputs
 from stepwell_numpy.iteration import Range, collected
 from stepwell_numpy.objects import rebuilt_object
 from stepwell_numpy.outside import Outside, Updates, find
-from stepwell_numpy.prelude_collections import Row
+from stepwell_numpy.prelude_sequences import Row
 from stepwell_numpy.signature import Span
 from stepwell_numpy.texts import Text
 from stepwell_numpy.trace import current, refuse

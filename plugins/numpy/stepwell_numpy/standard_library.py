@@ -40,7 +40,8 @@ from stepwell_numpy.iteration import (
     zipped,
 )
 from stepwell_numpy.library_calls import Row
-from stepwell_numpy.prelude_collections import Counter, DefaultDict, Deque, Set
+from stepwell_numpy.prelude_sequences import Deque
+from stepwell_numpy.prelude_tables import Counter, DefaultDict, Set
 from stepwell_numpy.scalars import as_index, constant_int, number_of, truth
 from stepwell_numpy.table import implements, implements_if_present, traced
 from stepwell_numpy.trace import current, refuse

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stepwell import Op, Value, active
 from stepwell_affine.forms import Form
 from stepwell_affine.ranges import differ, form
-from stepwell_buffer.axioms import alloc, read, write
+from stepwell_buffer.axioms import alloc, memory_of, read, write
 from stepwell_buffer.shaped import are_in_range, extents_of
 
 type Place = tuple[Value, tuple[Form, ...]]
@@ -51,6 +51,11 @@ class Access(NamedTuple):
 
 def accesses_in(ops: Sequence[Op]) -> Iterator[Access]:
     return (Access.of(op) for outer in ops for op in outer.walk() if op.axiom in (read, write))
+
+
+def written_by(op: Op) -> set[Value]:
+    """The memory whose elements it writes."""
+    return {memory_of(inner.operands[0]) for inner in op.walk() if inner.axiom is write}
 
 
 def common_coordinates(places: Iterable[Sequence[Value | Form]]) -> list[Form]:

@@ -110,6 +110,11 @@ class Kernel:
         kinds = [access.writes for access in self.accesses]
         return kinds == sorted(kinds)
 
+    def has_plain_names(self, memories: set[Value]) -> bool:
+        """Coordinates tell elements apart only under one name whose rows cannot overlap."""
+        names = {a.buffer for a in self.accesses if memory_of(a.buffer) in memories}
+        return len(names) == len(memories) and all(name.type.is_dense for name in names)
+
     def may_repeat(self, is_distinct: bool) -> bool:
         """Whether a point that runs again writes what it did before."""
         has_one_name = is_distinct or all(

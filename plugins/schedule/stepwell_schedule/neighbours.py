@@ -94,11 +94,7 @@ class Neighbours(GroupRewriter):
     def is_candidate(self, op: Op) -> bool:
         if op.axiom is not map_ or op.attrs or not (kernel := self.kernel(op)).is_leaf:
             return False
-        if kernel.may_fail:
-            return False
-        # Coordinates tell written elements apart only under one name whose rows cannot overlap.
-        names = {a.buffer for a in kernel.accesses if memory_of(a.buffer) in kernel.written}
-        return len(names) == len(kernel.written) and all(name.type.is_dense for name in names)
+        return not kernel.may_fail and kernel.has_plain_names(kernel.written)
 
     def may_move(self, allocation: Op) -> bool:
         return may_copy(allocation.result)

@@ -18,7 +18,7 @@ from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import alloc, allocate, copy, map_, read, write
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule import costs
-from stepwell_schedule.accesses import Access
+from stepwell_schedule.accesses import Access, written_by
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.neighbours import may_copy
 from stepwell_schedule.sparing import SparingRewriter
@@ -51,10 +51,6 @@ def _copied(op: Op) -> tuple[Value, list[int], Value] | None:
     return (*window, source.buffer) if is_copy and covers(op, source.buffer) else None
 
 
-def _writes(op: Op, buffer: Value) -> bool:
-    return any(x.axiom is write and x.operands[0] is buffer for x in op.walk())
-
-
 def _only_reads(op: Op, buffer: Value) -> bool:
     """A buffer that a region yields may be written under its new name."""
     return all(each.axiom is read or buffer not in each.mentions for each in op.walk())
@@ -74,7 +70,7 @@ def _turns(ops: Sequence[Op]) -> Iterator[_Turn]:
             if is_whole and not any(target in each.uses for each in between):
                 yield _Turn(target, source, users[0], corner, op, is_staged=True)
         elif target in made and target.type is source.type and covers(op, target):
-            writer = next((each for each in ops[at + 1 :] if _writes(each, source)), None)
+            writer = next((each for each in ops[at + 1 :] if source in written_by(each)), None)
             users = [each for each in ops if target in each.uses]
             is_kept = users[0] is op and all(_only_reads(each, target) for each in users[1:])
             if writer and is_kept and not any(corner) and (window := window_of(writer)):
@@ -88,7 +84,7 @@ def _copy_frame(turn: _Turn, window: Sequence[Value], target: Value, source: Val
 
 
 def _has_steady_frame(turn: _Turn, region: Region) -> bool:
-    return sum(_writes(op, turn.grid) for op in region.ops) == 1
+    return sum(turn.grid in written_by(op) for op in region.ops) == 1
 
 
 def _repays(turn: _Turn, region: Region) -> bool:

@@ -22,7 +22,7 @@ from stepwell_arith.types import I64, VectorType, lanes_of, size_of
 from stepwell_arith.vectors import any_lane, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
-from stepwell_schedule.accesses import Access
+from stepwell_schedule.accesses import Access, written_by
 from stepwell_schedule.early_exit import hit_test, is_open, until_hit
 from stepwell_schedule.idle_trips import switch_of
 from stepwell_schedule.kernel import has_trips, loops_of, step_of
@@ -100,7 +100,7 @@ class Tiler(Strips):
             if op.results and op.result in self.values:
                 continue
             if op.effects & Effect.OBSERVABLE:
-                written = written | _written_by(op)
+                written = written | written_by(op)
                 will_run = will_run and not op.effects & Effect.FAIL
             elif all(v in self.values or self.kernel.is_outer(v) for v in op.uses):
                 is_safe = will_run or (op.axiom is read and Access.of(op).is_in_bounds)
@@ -189,7 +189,7 @@ class Tiler(Strips):
         def trip(i: Value, *flat: Value) -> Carried:
             return self._region(region, {counter: [i]} | self._unflatten(slots, flat), *shape)
 
-        self._hoist(region.ops, _written_by(op), has_trips(op) and not op.effects & Effect.FAIL)
+        self._hoist(region.ops, written_by(op), has_trips(op) and not op.effects & Effect.FAIL)
         start, stop = (self[bound][0] for bound in op.operands[:2])
         initial = self._flatten(op.operands[2:], *shape)
         if (switch := switch_of(op)) and self.width(*switch.operands) and not op.attrs:
@@ -289,10 +289,6 @@ class Tiler(Strips):
 
         flat = over(loops, initial)
         return merged_across_lanes(flat, merge) if own_width > 1 else flat
-
-
-def _written_by(op: Op) -> set[Value]:
-    return {memory_of(inner.operands[0]) for inner in op.walk() if inner.axiom is write}
 
 
 def _summed_in_a_row(reduction: Op) -> int | None:

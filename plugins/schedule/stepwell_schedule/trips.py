@@ -56,10 +56,8 @@ def is_transparent(loop: Kernel) -> bool:
             if any(map(loop.is_outer, whole)) and (op.effects or op.regions):
                 return False
     shared = _shared_writes(loop)
-    names = {a.buffer for a in loop.accesses if memory_of(a.buffer) in shared}
-    return len(names) == len(shared) and all(
-        name.type.is_dense and loop.is_outer(name) for name in names
-    )
+    names = (a.buffer for a in loop.accesses if memory_of(a.buffer) in shared)
+    return loop.has_plain_names(shared) and loop.is_outer(*names)
 
 
 def _shared_writes(loop: Kernel) -> set[Value]:
