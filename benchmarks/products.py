@@ -14,6 +14,7 @@ from families import seconds
 
 import stepwell
 
+TURNS = 3  # the best counts, as either side can have a slow second
 SIZES = (16, 50, 128, 300, 1_000, 2_048)
 FORMS = {
     "square": lambda n: ((n, n), (n, n), ""),
@@ -45,10 +46,12 @@ def cases():
 
 def report(compiled):
     # OpenBLAS's threads spin for a while after each call, so each side runs all its cases in turn.
-    theirs = [seconds(product, args, 0.02) for _, _, args in compiled]
-    time.sleep(0.5)
-    ours = [seconds(jitted, args, 0.02) for _, jitted, args in compiled]
-    ratios = [a / b for a, b in zip(theirs, ours, strict=True)]
+    theirs, ours = [], []
+    for _ in range(TURNS):
+        theirs.append([seconds(product, args, 0.02) for _, _, args in compiled])
+        time.sleep(0.5)
+        ours.append([seconds(jitted, args, 0.02) for _, jitted, args in compiled])
+    ratios = list(np.min(theirs, axis=0) / np.min(ours, axis=0))
     print("| Product | dtype | " + " | ".join(map(str, SIZES)) + " |")
     print("|---|---|" + "--:|" * len(SIZES))
     for at in range(0, len(ratios), len(SIZES)):
