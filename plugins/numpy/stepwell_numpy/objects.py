@@ -11,16 +11,17 @@ from typing import Any
 
 from stepwell.convention import ABSENT
 from stepwell.jitted import Jitted
+from stepwell_numpy import prelude_sequences, prelude_tables
 from stepwell_numpy.captures import Captures
 from stepwell_numpy.containers import changing, fresh, owned
 from stepwell_numpy.control import either, is_unbound, learn, narrowed
 from stepwell_numpy.failures import attempt, ensure, fail, literal
 from stepwell_numpy.installed import signature_of
-from stepwell_numpy.prelude_sequences import Deque
 from stepwell_numpy.table import implements
 from stepwell_numpy.trace import current, refuse
 from stepwell_numpy.values import UNBOUND, Choice, Compound, Instance, Symbolic, python_type
 
+_PLAYERS = prelude_sequences.__name__, prelude_tables.__name__
 _HEAP_TYPE = 1 << 9  # the flag of a class that a `class` statement has made
 
 
@@ -61,7 +62,7 @@ def no_attribute(kind: type, name: str) -> str:
 def played_type(value: Any) -> type:
     """Its type, or the one that its class in the prelude plays."""
     kind: Any = python_type(value)
-    played: type = kind.plays if kind.__module__ == Deque.__module__ else kind
+    played: type = kind.plays if kind.__module__ in _PLAYERS else kind
     return played
 
 
@@ -237,4 +238,4 @@ def rebuilt_object(kind: type, attributes: dict[str, Any]) -> Any:
     for name, value in attributes.items():
         if value is not UNBOUND:
             object.__setattr__(made, name, value)
-    return made.real() if kind.__module__ == Deque.__module__ else made
+    return made.real() if kind.__module__ in _PLAYERS else made
