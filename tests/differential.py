@@ -27,8 +27,10 @@ SEEDS_PER_PROCESS = 250
 MOST_CPU_SECONDS = 120
 
 
+@contextlib.contextmanager
 def unoptimized(machine, text):
-    return contextlib.nullcontext((list, partial(machine.glue_code, text)))
+    with machine.gluing(text) as assemble:
+        yield list, assemble
 
 
 def check_each(seeds, pipe):
