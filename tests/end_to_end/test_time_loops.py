@@ -196,3 +196,17 @@ def test_arrays_that_take_turns_point_by_point(body):
     compiled = scheduled(function_from(["x", "y", "n"], body), is_threaded=True)
     for n in (9, 0, 1, 2, 3):
         assert_matches(compiled, *map(np.copy, grids((37, 41))[:2]), n)
+
+
+@pytest.mark.parametrize("shape", [(37, 41), (3, 5, 19), (1, 9), (9, 1)])
+def test_a_recurrence_along_rows_runs_row_by_row(shape):
+    def filtered(z, x):
+        state = np.zeros_like(z[..., 0])
+        for t in range(2, z.shape[-1]):
+            state = state * 3 + z[..., t]
+            x[..., t] = x[..., t - 1] - x[..., t - 2] + state
+        return state
+
+    args = [*map(np.copy, grids(shape)[:2])]
+    text = assert_matches(scheduled(filtered), *args).ir(*args, after="schedule.share")
+    assert min(shape) == 1 or text.rindex("buffer.map") < text.index("affine.for")

@@ -41,6 +41,12 @@ def _bytes(access: Access) -> int:
     return math.prod(costs.sizes(access.buffer)) * size_of(access.buffer.type.element)
 
 
+def _follows_a_row(loop: Kernel, access: Access, counters: set[Value]) -> bool:
+    """Whether the trips move it along the last axis, and the points only from row to row."""
+    *rows, last = access.coordinates
+    return bool(rows) and loop.varies(last) <= counters and not loop.varies(*rows) & counters
+
+
 def fits_registers(loop: Kernel, kernel: Op) -> bool:
     """Whether one vector of points can go through all trips without walking down long columns."""
     counters = {op.regions[0].params[0] for op in loop.op.walk() if op.axiom is for_}
@@ -50,7 +56,8 @@ def fits_registers(loop: Kernel, kernel: Op) -> bool:
         loops = loop.varies(*access.coordinates)
         is_cached = None not in access.buffer.type.shape and _bytes(access) <= _CACHED
         streams = loops & axes and not is_cached and trips > _MOST_STREAMS
-        if loops & counters and (access.writes or streams):
+        is_varied = bool(loops & counters) and not _follows_a_row(loop, access, counters)
+        if is_varied and (access.writes or streams):
             return False
     reductions = [op for op in kernel.walk() if op.axiom is reduce]
     is_short = all(costs.trips(op) < _LONGEST_REDUCTION for op in reductions)
