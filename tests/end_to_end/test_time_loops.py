@@ -210,3 +210,21 @@ def test_a_recurrence_along_rows_runs_row_by_row(shape):
     args = [*map(np.copy, grids(shape)[:2])]
     text = assert_matches(scheduled(filtered), *args).ir(*args, after="schedule.share")
     assert min(shape) == 1 or text.rindex("buffer.map") < text.index("affine.for")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = 0\nfor k in range(n): p = p * x + k\nreturn p",
+        "s, term = 0, 1\nfor k in range(n):\n    s += term\n    term = term * x\nreturn s, term",
+        "s, k = 1, 0\nwhile k < n:\n    s, k = s * 3 + x, k + 1\n    x[k] += s[0]\nreturn s",
+        "s = np.ones(41, 'i1')\nfor k in range(n): s = s * 100 + x[k]\nreturn s",
+    ],
+)
+def test_a_variable_that_becomes_another_array_settles(body):
+    compiled, x = scheduled(function_from(["x", "n"], body)), grids((37, 41))[0].copy()
+    for n in (9, 0, 1, 2, 3):
+        assert_matches(compiled, x, n)
+    module = compiled.compiler.lower(compiled.frontend.translate(x, 9), "tensor.fuse")
+    loops = [op for op in module.walk() if op.axiom.name in ("affine.for", "loop")]
+    assert loops and not any(op.axiom.name == "if" for op in loops[-1].walk())

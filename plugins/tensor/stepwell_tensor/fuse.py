@@ -19,6 +19,7 @@ from stepwell import (
 from stepwell.report import source_of
 from stepwell_tensor.arrange import arrange
 from stepwell_tensor.axioms import dim, generate, get
+from stepwell_tensor.first_trips import peel_first_trips
 from stepwell_tensor.hoist import hoist
 from stepwell_tensor.plan_fusion import Planner
 from stepwell_tensor.prune import prune
@@ -58,7 +59,7 @@ def take_extent_from_producer(new: _Inliner, op: Op) -> Replacement:
 
 
 def _run(function: Function, context: Context) -> Function:
-    function = merge_siblings(arrange(hoist(prune(function))))
+    function = merge_siblings(arrange(hoist(prune(peel_first_trips(function)))))
     inlined: set[Value] = set()
     Planner(function.body, inlined, context.options["spare-cost"]).plan()
     if inlined or context.rules:
