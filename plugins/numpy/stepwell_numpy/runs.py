@@ -16,7 +16,7 @@ from stepwell.builder import Scope
 from stepwell.nesting import is_nest
 from stepwell.records import record
 from stepwell.structure import boolean, branch
-from stepwell_affine.algebra import maximum, product
+from stepwell_affine.algebra import product
 from stepwell_affine.axioms import INDEX, from_int, index, to_int, within
 from stepwell_affine.ranges import form
 from stepwell_arith.types import I64, dtype_of
@@ -41,7 +41,8 @@ from stepwell_numpy.values import (
     python_type,
 )
 from stepwell_tensor import builders
-from stepwell_tensor.axioms import TensorType, dim, empty, set_
+from stepwell_tensor.axioms import TensorType, empty, set_
+from stepwell_tensor.composites import grow
 
 _LONGEST = 2**60  # no memory holds more, and sums of such lengths cannot overflow
 
@@ -151,17 +152,6 @@ def _room(element: Any, count: Value) -> Value:
     return empty(count, type=TensorType(I64 if element is INDEX else element, (None,)))
 
 
-def _with_room(tensors: Sequence[Value], used: Value, needed: Value) -> Sequence[Value]:
-    def grown(old: Value) -> Value:
-        new = _room(old.type.element, maximum(needed * 2, 16))
-        return builders.update(new, [used], lambda at: (old[at], [at]))
-
-    if not tensors:
-        return tensors
-    is_full = needed > dim(tensors[0], axis=0)
-    return branch(is_full, lambda: [grown(old) for old in tensors], lambda: tensors)
-
-
 def _types(item: Template) -> list[Any]:
     return [part.type for part in item.take_apart(IRRELEVANT)]
 
@@ -255,7 +245,7 @@ def _put(run: Run, position: Value, item: Any) -> Run:
             read = lambda point: source.columns[0][source.start + point[0]]  # noqa: E731
 
         def write() -> tuple[Value, Value]:
-            (roomy,) = _with_room([pool], used, end := used + index(product(extents)))
+            roomy = grow(pool, used, end := used + index(product(extents)))
             change = lambda *at: (read(at), [_offset(used, at, extents)])  # noqa: E731
             return builders.update(roomy, extents, change), end
 
@@ -279,7 +269,7 @@ def _offset(start: Value, point: Sequence[Value], extents: Sequence[Value]) -> V
 
 def appended(run: Run, item: Any) -> Run:
     run = _admitting(run, item)
-    run = replace(run, columns=tuple(_with_room(run.columns, run.stop, run.stop + 1)))
+    run = replace(run, columns=tuple(grow(each, run.stop, run.stop + 1) for each in run.columns))
     return replace(_put(run, run.stop, item), length=run.length + 1, is_filled=boolean(True))
 
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from stepwell import Context, Effect, Function, Op, Phase, Replacement, Value, rule
+from stepwell import BOOL, Context, Effect, Function, Op, Phase, Region, Replacement, Value, rule
 from stepwell.builder import Yields
-from stepwell.structure import is_control
+from stepwell.structure import check, is_control
 from stepwell.structure import loop as open_loop
 from stepwell_affine.algebra import ceildiv, choose, maximum
-from stepwell_affine.axioms import INDEX
+from stepwell_affine.axioms import INDEX, from_int
+from stepwell_affine.counters import with_counters
 from stepwell_affine.loops import for_, for_range, parallel, reduce
 from stepwell_affine.ranges import interval
-from stepwell_buffer.axioms import for_each, map_
+from stepwell_arith.types import is_scalar, kind_of
+from stepwell_buffer.axioms import for_each, map_, read, write
 from stepwell_schedule import costs
+from stepwell_schedule.accesses import Access
 from stepwell_schedule.join_kernels import only_kernel
 from stepwell_schedule.kernel import Kernel, span_of
 from stepwell_schedule.sparing import SparingRewriter
@@ -105,23 +108,56 @@ def why_kept_in_order(op: Op, lent: set[Value]) -> str | None:
     return None
 
 
+def _is_about_floats(condition: Value) -> bool:
+    if condition.op is None or condition.is_param or not condition.op.axiom.total:
+        return condition.constant is not None
+    return all(
+        _is_about_floats(each)
+        if each.type is BOOL
+        else is_scalar(each.type) and kind_of(each.type) == "f"
+        for each in condition.op.operands
+    )
+
+
+def _checks_that_may_wait(region: Region) -> list[Op]:
+    """All of them, if what comes after the first does no harm when one fails."""
+    first = next(at for at, op in enumerate(region.ops) if op.effects & Effect.FAIL)
+    checks = [op for op in region.ops if op.axiom is check]
+    guard_no_index = from_int not in region.axioms and all(
+        _is_about_floats(op.operands[0]) for op in checks
+    )
+
+    def is_harmless(op: Op) -> bool:
+        if op.axiom in (read, write):
+            return guard_no_index or Access.of(op).is_in_bounds
+        return op.axiom.total or op.axiom is check
+
+    return checks if all(map(is_harmless, region.ops[first:])) else []
+
+
 @rule(for_)
 def raise_loop(new: _Raiser, op: Op) -> Replacement:
     if why_kept_in_order(op, new.lent):
         return None
     (start, stop), step = new.all(op.operands), op.attrs.get("step", 1)
-    decisions: dict[str, Any] = {}
-    if len(Kernel(op).errors) > 1:
-        decisions = {"vector": None, "unroll": (1,)}  # so the earliest failure is the one raised
-    count = ceildiv(maximum(stop, start) - start, step)
-    for_each([count], lambda i: new.inline(op.regions[0], start + i * step), **decisions)
+    (region,), decisions, last = op.regions, dict[str, Any](), list[Op]()
+    if len(Kernel(op).errors) > 1:  # the earliest failure must be the one raised
+        last = _checks_that_may_wait(region)
+        decisions = {"unroll": (1,)} if last else {"unroll": (1,), "vector": None}
+
+    def point(i: Value) -> None:
+        new.bind(region.params, [start + i * step])
+        for each in sorted(region.ops, key=last.__contains__):
+            new.visit(each)
+
+    for_each([ceildiv(maximum(stop, start) - start, step)], point, **decisions)
     return ()
 
 
 def _run(function: Function, context: Context) -> Function:
     if not function.attrs.get("distinct"):  # two names might be one buffer
         return function
-    function = CheckHoister().apply(function)
+    function = CheckHoister().apply(with_counters(function))
     return _Raiser(function, context).function(function)
 
 

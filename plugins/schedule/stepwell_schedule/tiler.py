@@ -6,12 +6,15 @@ take runs under a mask. Each op is emitted in the outermost loop where its opera
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from stepwell import Effect, Op, Region, Rewriter, Rule, Value, active
-from stepwell.structure import branch, if_, loop, repeat
+from stepwell.structure import branch, check, if_, loop, repeat
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
@@ -19,7 +22,7 @@ from stepwell_affine.ranges import interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
-from stepwell_arith.vectors import any_lane, shuffle
+from stepwell_arith.vectors import any_lane, iota, shuffle
 from stepwell_buffer.axioms import memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access, written_by
@@ -27,7 +30,7 @@ from stepwell_schedule.early_exit import hit_test, is_open, until_hit
 from stepwell_schedule.idle_trips import switch_of
 from stepwell_schedule.kernel import has_trips, loops_of, step_of
 from stepwell_schedule.strips import Carried, Span, Strips
-from stepwell_schedule.widening import lift, merged_across_lanes
+from stepwell_schedule.widening import lift, merged_across_lanes, of_first_lane
 
 _SUMMED_IN_A_ROW = {4: 32, 8: 256}
 """By element size. Longer float sums go in blocks, which keeps them as accurate as NumPy's."""
@@ -90,9 +93,33 @@ class Tiler(Strips):
         for_range(start, stop, consecutive if is_sliding else group)
 
     def run(self, ops: Sequence[Op]) -> None:
-        for op in ops:
-            if not (op.results and op.result in self.values):
-                self._emit(op)
+        for are_checks, group in itertools.groupby(ops, lambda op: op.axiom is check):
+            if len(run := list(group)) > 1 and are_checks and self._may_check_together(run):
+                self._check_together(run)
+                continue
+            for op in run:
+                if not (op.results and op.result in self.values):
+                    self._emit(op)
+
+    def _may_check_together(self, checks: Sequence[Op]) -> bool:
+        conditions = [op.operands[0] for op in checks]
+        return self.width(*conditions) is not None and self.copies(conditions) == 1
+
+    def _check_together(self, checks: Sequence[Op]) -> None:
+        """One test for all, after which the first lane that fails any goes through them."""
+        lanes = self.lanes
+        assert lanes
+        holds = (self.wide(op.operands[0], 0, lanes.width) for op in checks)
+        bad = ~functools.reduce(operator.and_, holds) & lanes.live()
+
+        def fail() -> None:
+            numbers = iota(type=VectorType(I64, lanes.width))
+            (first,) = of_first_lane(bad, [numbers])
+            with self.inside({}, lanes._replace(mask=numbers.eq(broadcast(first, lanes.width)))):
+                for op in checks:
+                    self._emit(op)
+
+        branch(arith.unlikely(any_lane(bad)), fail)
 
     def _hoist(self, ops: Sequence[Op], written: set[Value], will_run: bool = True) -> None:
         """Emit the ops whose operands are already known. `written` is what they may not read."""

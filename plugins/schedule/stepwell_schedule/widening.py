@@ -74,6 +74,19 @@ def merged_across_lanes(
     return [extract(vector, lane=0) for vector in vectors]
 
 
+def of_first_lane(mask: Value, vectors: Sequence[Value]) -> list[Value]:
+    """What each vector has in the first lane where the mask holds."""
+
+    def earlier(ours: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
+        return [where(ours[0] < theirs[0], *pair) for pair in zip(ours, theirs, strict=True)]
+
+    width = mask.type.lanes
+    lanes = (*range(width), *[0] * ((1 << (width - 1).bit_length()) - width))
+    ranks = where(mask, iota(type=VectorType(I64, width)), width)
+    padded = [shuffle(vector, lanes=lanes) for vector in (ranks, *vectors)]
+    return merged_across_lanes(padded, earlier)[1:] if vectors else []
+
+
 class Widener:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
@@ -198,15 +211,7 @@ class Widener:
         """The message tells of the first lane that fails."""
 
         def fail() -> None:
-            width = bad.type.lanes
-            lanes = (*range(width), *[0] * ((1 << (width - 1).bit_length()) - width))
-            ranks = where(bad, iota(type=VectorType(I64, width)), width)
-            padded = [shuffle(vector, lanes=lanes) for vector in (ranks, *details)]
-            shown = merged_across_lanes(padded, earlier)[1:] if details else ()
-            check.emit(boolean(False), *shown, **op.attrs)
-
-        def earlier(ours: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
-            return [where(ours[0] < theirs[0], *pair) for pair in zip(ours, theirs, strict=True)]
+            check.emit(boolean(False), *of_first_lane(bad, details), **op.attrs)
 
         assert self.lanes
         bad = ~holds & self.lanes.live()

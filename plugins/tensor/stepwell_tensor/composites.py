@@ -287,6 +287,22 @@ def _(tensor: Array, mask: Array) -> Array:
     return frozen(np.ascontiguousarray(tensor[mask]))
 
 
+@axiom("tensor.grow")
+def grow(vector: Type, used: Type, needed: Type) -> Type:
+    """A vector of any extent that is at least `needed`, and at least the operand's.
+
+    Its first `used` elements are the operand's, and the others hold any value.
+    """
+    require(_tensor(vector).shape == (None,), "it takes a vector of a run-time extent")
+    require_indices(used, needed)
+    return vector
+
+
+@grow.semantics
+def _(vector: Array, used: int, needed: int) -> Array:
+    return frozen(np.pad(vector, (0, max(needed - len(vector), 0))))
+
+
 class Parts:
     """The operands and regions of a `map_reduce`, as types, as values or as reference values."""
 

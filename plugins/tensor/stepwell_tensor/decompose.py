@@ -21,7 +21,7 @@ from stepwell import (
 )
 from stepwell_arith.axioms import constant
 from stepwell_buffer.shaped import extents_of
-from stepwell_tensor import arranging, builders, composites, lookups, sweeps
+from stepwell_tensor import arranging, builders, composites, growth, lookups, sweeps
 from stepwell_tensor.axioms import get, literal, set_
 
 
@@ -124,6 +124,11 @@ def decompose_compress(new: Rewriter, op: Op) -> Replacement:
     return _typed_as(op.result, sweeps.compress(*new.all(op.operands)))
 
 
+@rule(composites.grow)
+def decompose_grow(new: Rewriter, op: Op) -> Replacement:
+    return growth.grown(*new.all(op.operands))
+
+
 @rule(composites.map_reduce)
 def decompose_map_reduce(new: Rewriter, op: Op) -> Replacement:
     """The kernel's grid has the order of the first result, and the others are transposed."""
@@ -160,13 +165,14 @@ _COMPOSITE_RULES = [
     decompose_checked_set,
     decompose_scan,
     decompose_compress,
+    decompose_grow,
     decompose_map_reduce,
 ]
 
 DECOMPOSE = Phase(
     "tensor.decompose",
     "Rewrite map_reduce, pad, gather and the like into checks, kernels and loops.",
-    lambda function, context: _Decomposer(function, context).function(function),
+    lambda function, context: _Decomposer(function, context).function(growth.reserve(function)),
     rules=[fill_uniform_literal, *_COMPOSITE_RULES],
     before=["tensor.fuse", "tensor.lower_to_mem"],
     removes=[axiom.name for each in _COMPOSITE_RULES for axiom in each.axioms],
