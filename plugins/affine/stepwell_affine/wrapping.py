@@ -6,10 +6,10 @@ from stepwell import Op, Replacement, Rewriter, Value, active, rule
 from stepwell.structure import branch, check
 from stepwell_affine.axioms import compare, from_int, select
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import at_most, form
+from stepwell_affine.ranges import form
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert
-from stepwell_arith.types import U64
+from stepwell_arith.types import I64, U64
 
 
 def _compared(condition: Value, predicate: str) -> tuple[Value, ...]:
@@ -18,10 +18,10 @@ def _compared(condition: Value, predicate: str) -> tuple[Value, ...]:
 
 
 def checked_range(op: Op) -> tuple[Value, Value, Value] | None:
-    """`low`, `high` and `n`, for a check that `low >= -n and high < n`, where n is an extent."""
+    """`low`, `high` and `n`, for a check that `low >= -n and high < n`."""
     both = op.operands[0].made_by(arith.and_) if op.axiom is check else None
     match both and (*_compared(both.operands[0], "ge"), *_compared(both.operands[1], "lt")):
-        case low, least, high, n if form(least) == -form(n) and at_most(0, n):
+        case low, least, high, n if form(least) == -form(n):
             return low, high, n
     return None
 
@@ -48,7 +48,8 @@ def wrap_when_checking(new: Rewriter, op: Op) -> Replacement:
         new.clone(op)
         return arith.add(at, extent)
 
-    is_outside = arith.unlikely(convert(at, U64) >= convert(extent, U64))
+    limit = arith.maximum(extent, arith.constant(0, I64))  # ranges may no longer show its sign
+    is_outside = arith.unlikely(convert(at, U64) >= convert(limit, U64))
     active().remember((wrapped, at, form(n)), lambda: branch(is_outside, from_end, lambda: at))
     return ()
 

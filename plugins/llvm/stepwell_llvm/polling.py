@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import graphlib
-import math
 from typing import NamedTuple
 
 from stepwell import Module, Op, Region
@@ -22,6 +21,7 @@ from stepwell_mem import axioms as mem
 MOST_UNPOLLED_OPS = 1 << 22  # some milliseconds, or a few tenths of a second if all miss the cache
 MOST_UNPOLLED_VECTOR_OPS = 1 << 25  # these stream through memory
 _LIGHT_BODY = 256  # beside more ops than this, a poll is lost in the noise
+_LONGEST_ROW = 1 << 40  # trips: a greater bound comes from an extent that is not known
 _LINEAR = (arith.add, arith.sub, arith.mul, mem.lea, mem.parts)
 
 
@@ -75,7 +75,7 @@ class Polls:
             return
         if is_innermost and any(lanes_of(v.type) for inner in body.ops for v in inner.operands):
             # Memory bounds the length of a row, and the loop over the rows polls.
-            is_a_row = is_in_loop and trips == math.inf and _walks_memory(body)
+            is_a_row = is_in_loop and trips > _LONGEST_ROW and _walks_memory(body)
             if is_a_row or trips * each <= MOST_UNPOLLED_VECTOR_OPS:
                 return
         span = int(MOST_UNPOLLED_OPS // each) * counter.step

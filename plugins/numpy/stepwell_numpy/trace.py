@@ -13,7 +13,7 @@ import numpy as np
 from stepwell import Builder, CompileError, Effect, Op, Region, Rewriter, Value, active
 from stepwell.convention import MISFIT
 from stepwell.structure import check
-from stepwell_affine.axioms import Index, index
+from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.ranges import at_most, form, lower_bound
 from stepwell_numpy.values import Base
 from stepwell_tensor.axioms import is_tensor
@@ -152,10 +152,15 @@ class Trace:
     def equal(self, a: Index, b: Index) -> bool | None:
         """Whether two indices are equal, if that can be proved or guarded."""
         gap = form(a) - form(b)
-        if len(gap.terms) == 2 and sorted(gap.terms.values()) == [-1, 1] and len(gap.atoms) == 2:
-            first, second = sorted(gap.atoms, key=lambda atom: atom.serial)
-            if not (gap.offset or self.is_careful) and self.example(index(gap)) == 0:
-                self.make_equal(first, second)
+        if gap.atoms and not self.is_careful and not self.example(index(gap)):
+            # They may be two inputs, or follow from two as the lengths of x[i:j] and y[i:j] do.
+            ours, theirs = (self.examples.keys() & _cone(index(x), _NOT_INDICES) for x in (a, b))
+            if len(ours - theirs) == len(theirs - ours) == 1:
+                first, second = ours ^ theirs
+                if first.type is second.type is INDEX and self.example(first) == self.example(
+                    second
+                ):
+                    self.make_equal(first, second)
         return self.decide(index(gap).eq(0))
 
     def constant(self, value: Value, purpose: str) -> Any:
@@ -219,6 +224,14 @@ class Trace:
         before = len(self.builder.top.ops)
         check.emit(condition, error=MISFIT)
         return self.builder.top.ops[-1] if len(self.builder.top.ops) > before else None
+
+
+class _NotIndices:
+    def __contains__(self, value: Value) -> bool:
+        return value.type is not INDEX
+
+
+_NOT_INDICES = _NotIndices()
 
 
 def _cone(value: Value, stops: Any) -> set[Value]:

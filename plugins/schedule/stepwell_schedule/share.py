@@ -5,6 +5,7 @@ from stepwell_affine.loops import for_, reduce
 from stepwell_arith.vectors import splat
 from stepwell_buffer.axioms import map_
 from stepwell_mem.axioms import slot
+from stepwell_schedule.equal_extents import equate_extents
 from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.idle_trips import skip_idle_trips
 from stepwell_schedule.jam_trips import jam_trips
@@ -71,9 +72,10 @@ def _run(function: Function, context: Context) -> Function:
         function = pack_reads(Relayout().apply(function))
         if has_products:
             function = OutsideKernels([look_ahead]).function(function)
-    for rewriter in (StageRoller(threads), LoopSharer(), CheckSinker(), FloatBounder()):
+    for rewriter in (StageRoller(threads), LoopSharer(), Wavefronts(context.target)):
         function = rewriter.apply(function)
-    return Wavefronts(context.target).apply(function)
+    # The views that equate extents come late, since what moves a buffer wants it under one name.
+    return FloatBounder().apply(CheckSinker().apply(equate_extents(function)))
 
 
 SHARE = Phase(

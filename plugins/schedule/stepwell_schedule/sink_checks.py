@@ -53,7 +53,7 @@ def _is_exact(narrow: Type, wide: Type) -> bool:
 
 
 def _range_check(op: Op) -> _RangeCheck | None:
-    if (found := checked_range(op)) is None:
+    if (found := checked_range(op)) is None or not at_most(0, found[2]):
         return None
     least, greatest, extent = found
     reduction = _number(least).op

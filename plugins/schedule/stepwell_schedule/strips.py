@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from stepwell import Op, Value
 from stepwell.structure import branch
-from stepwell_affine.algebra import ceildiv, choose, minimum
+from stepwell_affine.algebra import choose, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_range
-from stepwell_affine.ranges import less
+from stepwell_affine.ranges import at_most
 from stepwell_buffer.axioms import write
 from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site
@@ -49,9 +49,13 @@ class Strips(Widener, ABC):
     ) -> None:
         """Emit the loop over one of the kernel's axes."""
         if self._needs_no_tail(axis, width):
-            self._in_one_loop(axis, width, step, span)
+            branch(
+                self.kernel.extents[axis] >= width,
+                lambda: self._in_two_runs(axis, width, step, span),
+                lambda: self._in_a_short_loop(axis, width, step),
+            )
         elif is_innermost and span is None and self._may_overlap(axis):
-            self._with_overlap(axis, width)
+            self._with_overlap(axis, width, step)
         else:
             self.strip(axis, width, self.kernel.extents[axis], step, (), span)
 
@@ -59,7 +63,7 @@ class Strips(Widener, ABC):
         """Whether the last vector can end with the axis and repeat some points, which spares
         compiling a second copy of a large body."""
         extent = self.kernel.extents[axis]
-        has_tail = (extent % width).constant != 0 and less(width, extent)
+        has_tail = (extent % width).constant != 0 and not at_most(extent, width)
         return has_tail and self.may_repeat and self._is_heavy(axis)
 
     def _is_heavy(self, axis: Value) -> bool:
@@ -69,16 +73,34 @@ class Strips(Widener, ABC):
         is_plain = strides <= {0, 1} and not any(op.regions for op in kernel.ops)
         return is_plain and costs.weight(kernel.ops) >= _LIGHTEST_WITHOUT_TAIL
 
-    def _in_one_loop(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
+    def _in_two_runs(self, axis: Value, width: int, step: Step, span: Span | None) -> None:
+        """The whole vectors, then the last. Within each run, addresses move by constant steps."""
         extent = self.kernel.extents[axis]
+        start, stop, is_last = span or Span(index(0), extent // width)
 
-        def run(number: Value) -> None:
-            with self.inside({axis: [minimum(number * width, extent - width)]}, Lanes(axis, width)):
+        def run(first: Value) -> None:
+            with self.inside({axis: [first]}, Lanes(axis, width)):
                 step(())
 
-        count = ceildiv(extent, width)
-        start, stop, is_last = span or Span(index(0), count)
-        for_range(start, stop if is_last is None else choose(is_last, count, stop), run)
+        def one(number: Value) -> None:
+            is_tail = number > 0
+            first = choose(is_tail, extent - width, start * width)
+            for_range(first, choose(is_tail, extent, stop * width), run, step=width)
+
+        has_tail = extent % width > 0
+        for_range(0, choose(has_tail if is_last is None else has_tail & is_last, 2, 1), one)
+
+    def _in_a_short_loop(self, axis: Value, width: int, step: Step) -> None:
+        """Over an extent that turns out to be less than the width."""
+        extent, width = self.kernel.extents[axis], min(width, self.native)
+        count = width if self.can_mask else 1
+
+        def run(first: Value) -> None:
+            real = minimum(extent - first, count)
+            with self.inside({axis: [first]}, Lanes(axis, width, real)):
+                step(())
+
+        for_range(0, extent, run, step=count)
 
     def _may_overlap(self, axis: Value) -> bool:
         """Whether a row gains by a last vector that ends with it, and whose writes can wait."""
@@ -93,7 +115,7 @@ class Strips(Widener, ABC):
         is_in_place = not kernel.read.isdisjoint(kernel.written)
         return self.is_repeated and (not self.can_mask or (is_light and is_in_place))
 
-    def _with_overlap(self, axis: Value, width: int) -> None:
+    def _with_overlap(self, axis: Value, width: int, step: Step) -> None:
         """The last vector is computed first and written last, so its repeats change nothing.
 
         A masked store would hold up the loads of the next row, which it seems to touch.
@@ -116,17 +138,7 @@ class Strips(Widener, ABC):
             with self.inside(held, Lanes(axis, last)):
                 self.run(ops)
 
-        def partly(first: Value, real: Value) -> None:
-            with self.inside({axis: [first]}, Lanes(axis, width, real)):
-                self.run(ops)
-
-        def short() -> None:
-            if self.can_mask:
-                partly(index(0), extent)
-            else:
-                for_range(0, extent, lambda at: partly(at, index(1)))
-
-        branch(extent >= width, overlapped, short)
+        branch(extent >= width, overlapped, lambda: self._in_a_short_loop(axis, width, step))
 
     def strip(
         self,
