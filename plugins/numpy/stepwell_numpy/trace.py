@@ -14,9 +14,10 @@ from stepwell import Builder, CompileError, Effect, Op, Region, Rewriter, Value,
 from stepwell.convention import MISFIT
 from stepwell.structure import check
 from stepwell_affine.axioms import INDEX, Index, index
+from stepwell_affine.forms import Form
 from stepwell_affine.ranges import at_most, form, lower_bound
 from stepwell_numpy.values import Base
-from stepwell_tensor.axioms import is_tensor
+from stepwell_tensor.axioms import dim, is_tensor
 
 MAX_VALUES = 400_000
 MAX_STEPS = 200_000
@@ -147,21 +148,30 @@ class Trace:
         bound = lower_bound(form(large) - form(small), lambda v: self.example(v) is not None)
         if bound is None or self.is_careful or not self.example(holds := index(bound) >= 0):
             return False
+        are_extents = all(atom.made_by(dim) for atom in bound.atoms) and not bound.offset
+        if are_extents and self.example(index(bound)) == 0:
+            self._equate(bound)  # as for the two sides of a matrix that one loop indexes
         return bool(self.decide(holds))
 
     def equal(self, a: Index, b: Index) -> bool | None:
         """Whether two indices are equal, if that can be proved or guarded."""
         gap = form(a) - form(b)
-        if gap.atoms and not self.is_careful and not self.example(index(gap)):
-            # They may be two inputs, or follow from two as the lengths of x[i:j] and y[i:j] do.
-            ours, theirs = (self.examples.keys() & _cone(index(x), _NOT_INDICES) for x in (a, b))
-            if len(ours - theirs) == len(theirs - ours) == 1:
-                first, second = ours ^ theirs
-                if first.type is second.type is INDEX and self.example(first) == self.example(
-                    second
-                ):
-                    self.make_equal(first, second)
+        if not (self.is_careful or self.example(index(gap))):
+            self._equate(gap)
         return self.decide(index(gap).eq(0))
+
+    def _equate(self, gap: Form) -> None:
+        """Have two equal inputs be one, if what the gap adds and what it takes away differ in them.
+
+        So the lengths of x[i:j] and y[i:j] become one value where those of x and y are equal.
+        """
+        sides = set[Value](), set[Value]()
+        for monomial, coefficient in gap.terms.items():
+            for atom in monomial:
+                sides[coefficient < 0].update(self.examples.keys() & _cone(atom, _NOT_INDICES))
+        match [*(sides[0] - sides[1])], [*(sides[1] - sides[0])]:
+            case [a], [b] if a.type is b.type is INDEX and self.examples[a] == self.examples[b]:
+                self.make_equal(a, b)
 
     def constant(self, value: Value, purpose: str) -> Any:
         """The value as a Python constant, which makes the inputs that it comes from constants."""

@@ -74,7 +74,7 @@ def decide(kernel: Kernel, site: Site) -> None:
             row, loop = shared
             tile = register_tile(kernel, site.target, kernel.axes[row], lane, lanes, loop)
             unroll[row], lanes = tile
-        elif vector == order[-1] and order[1:] and rows_overlap(kernel, *order[-2:]):
+        elif vector == order[-1] and order[1:] and goes_in_groups(kernel, *order[-2:]):
             unroll[order[-2]] = ROWS_OF_A_STENCIL
             lanes = max(lanes // ROWS_OF_A_STENCIL, kernel.native_lanes(site.target))
         sizes = [costs.guess(kernel.extents[axis]) for axis in kernel.axes]
@@ -143,7 +143,14 @@ def rows_overlap(
     below = {(buffer, at.substitute({row: form(row) + 1})) for buffer, at in places}
     is_free = "unroll" not in kernel.op.attrs and row not in kernel.rigid
     is_shared = len(places & below) >= max(len(places) / 3, 2)
-    return is_free and is_shared and kernel.may_slide(row, ROWS_OF_A_STENCIL)
+    return is_free and is_shared and kernel.may_slide
+
+
+def goes_in_groups(
+    kernel: Kernel, rows: int, columns: int, known: Mapping[Value, Form] | None = None
+) -> bool:
+    is_tall = at_most(ROWS_OF_A_STENCIL, kernel.op.operands[rows])
+    return is_tall and rows_overlap(kernel, rows, columns, known)
 
 
 def _has_long_chains(kernel: Kernel, site: Site, ops: Sequence[Op]) -> bool:
@@ -173,6 +180,8 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
     is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
     vectors = 4 if waits and not is_search else 2
+    if loop not in kernel.axes and copies == 1 and 4 * accumulators > site.target.vector_registers:
+        vectors = 1  # a second set of accumulators would spill
     odd = [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]
     if odd and not _iterates(kernel, ops):
         sums_pairs = waits and reductions and all(kernel.half(a, loop) is not None for a in odd)

@@ -1,4 +1,4 @@
-"""Give one name to run-time extents that are equal, by a guard or because a loop only swaps buffers.
+"""Give one name to run-time extents that are equal by a guard, or in a loop that swaps buffers.
 
     check dim(b) == dim(a); b[i, j]  =>  check dim(b) == dim(a); view(b, dim(a))[i, j]
 

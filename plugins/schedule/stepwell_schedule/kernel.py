@@ -123,11 +123,12 @@ class Kernel:
         )
         return has_one_name and self.read.isdisjoint(self.written)
 
-    def may_slide(self, axis: Value, count: int) -> bool:
-        """Whether the last `count` points along the axis may be computed again, to no effect."""
+    @cached_property
+    def may_slide(self) -> bool:
+        """Whether the last few points along an axis may be computed again, to no effect."""
         axioms = self.op.regions[0].axioms
         is_plain = not (self.may_fail or from_int in axioms or any(op.regions for op in self.ops))
-        return is_plain and self.writes_last and at_most(count, self.extents[axis])
+        return is_plain and self.writes_last
 
     @cached_property
     def used(self) -> set[Value]:

@@ -12,15 +12,21 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from stepwell import Op, Replacement, Rewriter, Rule, Value
-from stepwell.structure import boolean
+from stepwell.builder import Yields
+from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum
-from stepwell_affine.axioms import compare, index, max_, min_, select
+from stepwell_affine.axioms import compare, index, max_, min_, select, within
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import MAX_EXTENT, form, interval
+from stepwell_affine.ranges import MAX_EXTENT, at_most, form, interval, less
 from stepwell_arith.axioms import PREDICATES
 from stepwell_buffer.axioms import for_each
 from stepwell_schedule import costs
-from stepwell_schedule.decide_map import ROWS_OF_A_STENCIL, natural_order, rows_overlap
+from stepwell_schedule.decide_map import (
+    ROWS_OF_A_STENCIL,
+    goes_in_groups,
+    natural_order,
+    rows_overlap,
+)
 from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel
 
@@ -148,7 +154,7 @@ def _in_parts(kernel: Kernel, site: Site, axis: int, interior: _Interior) -> Non
     # The ends of a long row are done while that row is in the cache of the core that has it.
     is_long = axis == len(kernel.axes) - 1 and costs.guess(extent) >= _LONG_ROW
     outer = kernel.op.operands[: axis * is_long]
-    if is_narrow and outer and _goes_in_groups(kernel, site, interior):
+    if is_narrow and outer and _has_groups(kernel, site, interior):
         for_each([*outer[:-1], ceildiv(outer[-1], ROWS_OF_A_STENCIL)], in_a_group)
     elif is_narrow:
         for_each(outer, lambda *at: with_narrow_borders(_one_point(at)))
@@ -158,11 +164,35 @@ def _in_parts(kernel: Kernel, site: Site, axis: int, interior: _Interior) -> Non
         _part(kernel, {axis: _from(stop, extent - stop)})
 
 
-def _goes_in_groups(kernel: Kernel, site: Site, interior: _Interior) -> bool:
+def by_height(kernel: Kernel) -> Callable[[], Yields] | None:
+    """What builds a stencil in two versions, if its rows may be too few for one group."""
+    if len(kernel.axes) < 2 or not kernel.is_leaf:
+        return None
+    *_, rows, columns = kernel.axes
+    *outer, height, _ = kernel.op.operands
+    is_known = at_most(ROWS_OF_A_STENCIL, height) or less(height, ROWS_OF_A_STENCIL)
+    if is_known or interval(height)[1] < MAX_EXTENT // 2:
+        return None
+    known = _Interior(kernel, rows).known | _Interior(kernel, columns).known
+    if not rows_overlap(kernel, len(outer), len(outer) + 1, known):
+        return None
+
+    def version(least: int, most: int) -> None:
+        extent = within(height, index(least), index(most))
+        _part(kernel, {len(outer): _from(index(0), extent)})
+
+    return lambda: branch(
+        height >= ROWS_OF_A_STENCIL,
+        lambda: version(ROWS_OF_A_STENCIL, MAX_EXTENT),
+        lambda: version(-MAX_EXTENT, ROWS_OF_A_STENCIL - 1),
+    )
+
+
+def _has_groups(kernel: Kernel, site: Site, interior: _Interior) -> bool:
     *_, rows, columns = range(len(kernel.axes))
     known = _Interior(kernel, kernel.axes[rows]).known | interior.known
     is_free = kernel.may_repeat(site.is_distinct) and kernel.axes[columns] not in kernel.unmaskable
-    return is_free and rows_overlap(kernel, rows, columns, known)
+    return is_free and goes_in_groups(kernel, rows, columns, known)
 
 
 def _part(

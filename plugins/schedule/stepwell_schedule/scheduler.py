@@ -19,11 +19,12 @@ from stepwell_schedule.kernel import Kernel, is_cold, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
 from stepwell_schedule.narrow_sums import narrowed
 from stepwell_schedule.patterns import Patterns
-from stepwell_schedule.peel import peeled
+from stepwell_schedule.peel import by_height, peeled
 from stepwell_schedule.reshape import collapsed, unrolled
 from stepwell_schedule.share_loops import share_named_loops
 
 _RELUCTANCE = 4
+_ALIKE = 8  # times the work
 _MOST_PEELS = 4  # of borders that have borders, as when many arrays are joined
 
 
@@ -61,10 +62,14 @@ class Scheduler(Rewriter):
     def _keeps_data_on_one_core(self, loop: Op) -> bool:
         """Whether a sizeable kernel in it has one thread, at least on some trips. Moving the data
         to other cores for the next kernel, and back, can cost more than they save."""
-        works = [costs.work(Kernel(op)) for op in loop.regions[0].ops if op.axiom is map_]
+        works = [costs.work(Kernel(op)) for op in loop.regions[0].ops if op.axiom in (map_, reduce)]
         sizeable = [work for work in works if not less(work, self.grain // _RELUCTANCE)]
         changing = [work for work in sizeable if any(atom.op is loop for atom in work.atoms)]
-        return len(changing) > 1 or any(0 < (w.constant or 0) < 2 * self.grain for w in sizeable)
+        guesses = sorted(costs.typical(work) for work in sizeable if work.constant is None)
+        # Of two that run-time extents size alike, one may have threads and the other none.
+        if len(changing) > 1 or (len(guesses) > 1 and guesses[-1] <= _ALIKE * guesses[-2]):
+            return True
+        return any(0 < (w.constant or 0) < 2 * self.grain for w in sizeable)
 
     def site(self) -> Site:
         return Site(
@@ -83,6 +88,8 @@ class Scheduler(Rewriter):
             fill_in(kernel.op, expansion="map", vector=None, threads=())
         elif not op.decisions and (simpler := collapsed(kernel, kernel.op)) is not kernel.op:
             return self.again(lambda: active().place(simpler))
+        elif not op.decisions and (versions := by_height(kernel)):
+            return self.again(versions)
         elif not op.decisions and self.peels < _MOST_PEELS and (in_parts := peeled(kernel, site)):
             with self.where(peels=self.peels + 1):
                 return self.again(in_parts)

@@ -22,6 +22,7 @@ type Carried = Sequence[Value]
 type Step = Callable[[Carried], Carried]
 
 _LIGHTEST_WITHOUT_TAIL = 20
+_HEAVIEST_OVERLAPPED = 64
 
 
 class Span(NamedTuple):
@@ -111,7 +112,7 @@ class Strips(Widener, ABC):
             return False
         if extent.constant is not None:
             return bool(extent.constant > self.native and extent.constant % self.native)
-        is_light = costs.weight(kernel.ops) < _LIGHTEST_WITHOUT_TAIL  # as it takes a third copy
+        is_light = costs.weight(kernel.ops) <= _HEAVIEST_OVERLAPPED  # as it takes a third copy
         is_in_place = not kernel.read.isdisjoint(kernel.written)
         return self.is_repeated and (not self.can_mask or (is_light and is_in_place))
 

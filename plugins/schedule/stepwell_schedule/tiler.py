@@ -18,7 +18,7 @@ from stepwell.structure import branch, check, if_, loop, repeat
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.loops import for_, for_range, reduce
-from stepwell_affine.ranges import interval
+from stepwell_affine.ranges import at_most, interval
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import broadcast
 from stepwell_arith.types import I64, VectorType, lanes_of, size_of
@@ -89,7 +89,7 @@ class Tiler(Strips):
                 inner(())
 
         start, stop, _ = spans.get(axis) or Span(index(0), ceildiv(extent, count))
-        is_sliding = count > 1 and self.kernel.may_slide(axis, count)
+        is_sliding = count > 1 and self.kernel.may_slide and at_most(count, extent)
         for_range(start, stop, consecutive if is_sliding else group)
 
     def run(self, ops: Sequence[Op]) -> None:

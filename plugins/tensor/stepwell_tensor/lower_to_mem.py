@@ -27,12 +27,12 @@ from stepwell.errors import suggest
 from stepwell.structure import branch, call, if_, is_control
 from stepwell_affine.algebra import minimum
 from stepwell_affine.axioms import index
-from stepwell_affine.ranges import at_most
+from stepwell_affine.ranges import at_most, less
 from stepwell_buffer import axioms as buffer
 from stepwell_buffer import callbacks as buffer_callbacks
 from stepwell_buffer.axioms import BufferType, allocate, for_each, memory_of
 from stepwell_buffer.liveness import carried, last_uses
-from stepwell_buffer.shaped import extents_of
+from stepwell_buffer.shaped import are_in_range, extents_of
 from stepwell_buffer.strides import duplicate
 from stepwell_tensor import axioms as tensor
 from stepwell_tensor.axioms import TensorType, is_tensor
@@ -303,12 +303,12 @@ def _in_place(
 ) -> None:
     """Copy out what the reads see. Those in the row being written wait until that row begins."""
     params = op.regions[0].params
-    extents = new.all(op.operands[len(op.operands) - len(params) :])
+    extents = new.all(given := op.operands[len(op.operands) - len(params) :])
     own = [
         read
         for read in reads
         if span_of(op, read) == [params[0]]
-        and all(at_most(_LONG_ROW, extent) for extent in extents[1:])
+        and all(_is_long_row(extent, read) for extent in given[1:])
         and is_in_written_row(op, read, written)
     ]
     for read in reads:
@@ -324,6 +324,12 @@ def _in_place(
         for_each(extents[:1], row)
     else:
         for_each(extents, lambda *point: _put(new, op, target, point))
+
+
+def _is_long_row(extent: Value, read: Op) -> bool:
+    """One of run-time length is taken to be, if a coordinate shows that it is not empty."""
+    has_room = any(are_in_range([at], [extent]) for at in read.operands[1:])
+    return at_most(_LONG_ROW, extent) or (has_room and not less(extent, _LONG_ROW))
 
 
 def _stage_read(
