@@ -99,3 +99,17 @@ def test_a_square_matrix_may_be_followed_by_a_wide_one():
     jitted = generalized(closure, lambda n, _: [RANDOM.integers(1, 99, (n, n))])
     for shape in [(1, 1), (3, 3), (7, 7), (8, 8), (37, 37), (0, 0), (5, 9), (0, 3)]:
         assert_agrees(jitted, [RANDOM.integers(1, 99, shape)])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "u1"])
+def test_rows_may_turn_out_shorter_than_a_vector(dtype):
+    def scale(a, w):
+        a[:, 1:] += w[1:]
+        return a * w
+
+    def make(rows, columns):
+        return [RANDOM.integers(0, 9, shape).astype(dtype) for shape in ((rows, columns), columns)]
+
+    jitted = generalized(scale, make)
+    for columns in (*range(2, 19), 32, 33, 64, 65, 66):
+        assert_agrees(jitted, make(3, columns))

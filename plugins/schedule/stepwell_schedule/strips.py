@@ -38,6 +38,7 @@ class Strips(Widener, ABC):
         super().__init__(kernel)
         self.is_repeated = site.is_nested or site.is_in_loop
         self.can_mask = kernel.narrowest >= site.target.narrowest_masked_access
+        self.has_slow_masks = site.target.narrowest_masked_access > 1
         self.native = kernel.native_lanes(site.target)
         self.may_repeat = kernel.may_repeat(site.is_distinct)
 
@@ -95,6 +96,8 @@ class Strips(Widener, ABC):
         """Over an extent that turns out to be less than the width."""
         extent, width = self.kernel.extents[axis], min(width, self.native)
         count = width if self.can_mask else 1
+        if self.has_slow_masks and costs.weight(self.kernel.ops) < _LIGHTEST_WITHOUT_TAIL:
+            width, count = 2, 1  # a few light points take less time than one masked store
 
         def run(first: Value) -> None:
             real = minimum(extent - first, count)
@@ -112,7 +115,10 @@ class Strips(Widener, ABC):
             return False
         if extent.constant is not None:
             return bool(extent.constant > self.native and extent.constant % self.native)
-        is_light = costs.weight(kernel.ops) <= _HEAVIEST_OVERLAPPED  # as it takes a third copy
+        weight = costs.weight(kernel.ops)  # it takes a third copy of the body
+        if self.has_slow_masks and len(kernel.axes) > 1 and weight < _LIGHTEST_WITHOUT_TAIL:
+            return True
+        is_light = weight <= _HEAVIEST_OVERLAPPED
         is_in_place = not kernel.read.isdisjoint(kernel.written)
         return self.is_repeated and (not self.can_mask or (is_light and is_in_place))
 
