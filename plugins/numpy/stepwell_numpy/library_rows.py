@@ -13,7 +13,7 @@ import numpy as np
 
 from stepwell_affine.algebra import maximum, minimum, product
 from stepwell_affine.axioms import index
-from stepwell_numpy import ordering
+from stepwell_numpy import ordering, transforms
 from stepwell_numpy.control import either
 from stepwell_numpy.indexing import assign
 from stepwell_numpy.library_calls import Row, shape_of
@@ -25,7 +25,7 @@ from stepwell_numpy.values import Array
 
 type Shapes = Callable[..., Any]
 _ONLY_COMPARING = (np.sort, np.argsort, np.partition, np.argpartition, np.searchsorted, np.lexsort)
-_QUICKER: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median}
+_QUICKER: dict[Any, Any] = {np.sort: ordering.sort, np.median: ordering.median} | transforms.QUICKER
 
 
 def row(*functions: Any, method: str = "", **samples: Any) -> Callable[[Shapes], Shapes]:
@@ -33,7 +33,11 @@ def row(*functions: Any, method: str = "", **samples: Any) -> Callable[[Shapes],
         for function in functions:
             made = Row(shapes, samples, sees_traced=True, is_silent=function in _ONLY_COMPARING)
             called = _QUICKER.get(function)
-            build = made.of(called, f"numpy.{function.__name__}") if called else made.of(function)
+            build = (
+                made.of(called, f"{function.__module__}.{function.__name__}")
+                if called
+                else made.of(function)
+            )
             implements(function, method=method)(build)
         return shapes
 
