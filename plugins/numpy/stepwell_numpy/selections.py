@@ -9,11 +9,8 @@ from typing import Any
 import numpy as np
 
 from stepwell import Value, active
-from stepwell_affine.algebra import choose, product
+from stepwell_affine.algebra import product
 from stepwell_affine.axioms import from_int, index
-from stepwell_arith import axioms as arith
-from stepwell_arith.operators import convert, merge_ranges
-from stepwell_arith.types import I64
 from stepwell_numpy import indexing, masks, memory
 from stepwell_numpy.failures import ensure
 from stepwell_numpy.masks import Mask
@@ -24,7 +21,7 @@ from stepwell_numpy.shapes import permuted, with_unit_axes
 from stepwell_numpy.trace import current
 from stepwell_numpy.values import Array, python_type
 from stepwell_tensor.failures import OUT_OF_BOUNDS
-from stepwell_tensor.lookups import from_end_if_negative
+from stepwell_tensor.lookups import bounds_test, extremes_of, from_end_if_negative
 
 INTP = np.dtype(np.intp)
 
@@ -50,24 +47,14 @@ def extremes(numbers: Array) -> list[Value]:
     signed = np.promote_types(numbers.dtype, np.int8)  # narrow lanes are quicker
     dtype = signed if signed.kind == "i" else INTP
     read = reading(ordered, dtype, ordered.extents)
-
-    def step(_: Point, at: Point, so_far: Sequence[Value]) -> list[Value]:
-        return merge_ranges(so_far[0], so_far[1], read(at), read(at))
-
-    initial = [arith.constant(number, memory.type_of(dtype)) for number in (0, -1)]
-    found = masks.map_reduce([], ordered.extents, initial, step, merge_ranges)
-    return [from_int(convert(number, I64)) for number in found]
+    return extremes_of(ordered.extents, read, memory.type_of(dtype), masks.map_reduce)
 
 
 def require_in_bounds(numbers: Array, axis: int, extent: Value, is_unused: Value) -> None:
     least, greatest = extremes(numbers)
-    fits = ((least >= -extent) & (greatest < extent)) | is_unused
-
-    def check() -> None:
-        farthest = choose(greatest < extent, least, greatest)
-        ensure(fits, IndexError, OUT_OF_BOUNDS.message, farthest, axis, extent)
-
-    active().remember((OUT_OF_BOUNDS, fits), check)
+    are_inside, farthest = bounds_test(least, greatest, extent)
+    fits, details = are_inside | is_unused, (OUT_OF_BOUNDS.message, farthest, axis, extent)
+    active().remember((OUT_OF_BOUNDS, fits), lambda: ensure(fits, IndexError, *details))
 
 
 def _broadcast_shape(shapes: Sequence[Sequence[Value]]) -> list[Value]:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from stepwell import Value
+from stepwell import Type, Value
 from stepwell_affine.algebra import choose
 from stepwell_affine.axioms import Index, from_int, index
-from stepwell_affine.loops import reduce_over
-from stepwell_affine.ranges import GREATEST, LEAST
+from stepwell_affine.ranges import GREATEST
 from stepwell_arith import axioms as arith
 from stepwell_arith.operators import convert, merge_ranges
 from stepwell_arith.types import I64, U64
 from stepwell_buffer.shaped import extents_of
 from stepwell_tensor.arranging import agreed
-from stepwell_tensor.builders import fold, reindex, update
+from stepwell_tensor.builders import fold, map_reduce, reindex, update
 from stepwell_tensor.failures import OUT_OF_BOUNDS
 
 
@@ -40,15 +39,29 @@ def _widened(number: Value) -> Value:
     return convert(number, I64)
 
 
-def _check_indices(indices: Value, axis: int, extent: Value) -> None:
-    def step(*args: Value) -> list[Value]:
-        number = _widened(indices[args[:-2]])
-        return merge_ranges(args[-2], args[-1], number, number)
+def extremes_of(
+    extents: Sequence[Value],
+    number: Callable[[Sequence[Value]], Value],
+    type: Type = I64,
+    reduce: Callable[..., Sequence[Value]] = map_reduce,
+) -> list[Value]:
+    """The least of the numbers over a grid and 0, and the greatest of them and -1, as indices."""
 
-    initial = [arith.constant(limit, I64) for limit in (GREATEST, LEAST)]
-    least, greatest = map(from_int, reduce_over(extents_of(indices), initial, step, merge_ranges))
-    OUT_OF_BOUNDS.unless(least >= -extent, least, axis, extent)
-    OUT_OF_BOUNDS.unless(greatest < extent, greatest, axis, extent)
+    def step(_: Sequence[Value], at: Sequence[Value], so_far: Sequence[Value]) -> list[Value]:
+        return merge_ranges(so_far[0], so_far[1], number(at), number(at))
+
+    initial = [arith.constant(limit, type) for limit in (0, -1)]
+    return [from_int(convert(x, I64)) for x in reduce([], extents, initial, step, merge_ranges)]
+
+
+def bounds_test(least: Value, greatest: Value, extent: Value) -> tuple[Value, Value]:
+    """Whether both are in bounds, and the one to name if not."""
+    return (least >= -extent) & (greatest < extent), choose(least >= -extent, greatest, least)
+
+
+def _check_indices(indices: Value, axis: int, extent: Value) -> None:
+    least, greatest = extremes_of(extents_of(indices), lambda at: _widened(indices[at]))
+    OUT_OF_BOUNDS.unless(*bounds_test(least, greatest, extent), axis, extent)
 
 
 class _Selection:
