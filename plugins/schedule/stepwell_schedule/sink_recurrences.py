@@ -47,10 +47,12 @@ def _is_pointwise(op: Op) -> bool:
         return False
     loop, (body,) = Kernel(op), kernel.regions
     uses = [each for each in body.walk() if not own.isdisjoint(each.mentions)]
+    in_place = [a for a in loop.accesses if memory_of(a.buffer) in loop.written - own]
     return (
         Kernel(kernel).is_leaf
         and loop.is_outer(*kernel.operands)
-        and own >= {*region.yields, *loop.written}
+        and own >= {*region.yields}
+        and all(a.buffer in loop.written and a.coordinates == body.params for a in in_place)
         and len({*region.yields}) == len(region.yields)
         and all(covers(kernel, grid) and may_copy(grid) and grid.type.is_dense for grid in own)
         and all(each in body.ops and each.axiom in (read, write) for each in uses)
@@ -94,7 +96,7 @@ def _sink(loop: Op) -> Sequence[Value]:
             held = dict(zip(region.params[1:], elements, strict=True))
 
             def access(new: Rewriter, op: Op) -> Replacement:
-                if op.axiom is read:
+                if op.axiom is read or op.operands[0] in region.captures:
                     return held.get(op.operands[0])
                 (held[op.operands[0]],) = new.all(op.operands[1:2])
                 return ()
