@@ -189,6 +189,7 @@ def test_lanes_that_stop_at_different_trips():
         "p, q = x * 2, y * 3\nfor k in range(n): p, q = x[0, k] + x * p - q, p\nreturn p - q, q",
         "p, q = x, y\nfor k in range(n):\n    q += p * k\n    p, q = q, p\nreturn p",
         "p, q, r = x, y, x\nfor k in range(n): p, q, r = q, r, p + q * r\nreturn p + q, r * 1",
+        "p = x * 0\nfor k in range(n):\n    m = x * k > p\n    p[m] = x[m]; y[m] = k\nreturn y",
         "for k in range(n): x = np.minimum(x, x[:, k : k + 1] + x[k : k + 1])\nreturn x",
     ],
 )

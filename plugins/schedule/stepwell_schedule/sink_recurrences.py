@@ -21,6 +21,7 @@ from stepwell_buffer.axioms import (
     for_each,
     is_buffer,
     map_,
+    memory_of,
     read,
     write,
 )
@@ -53,6 +54,7 @@ def _is_pointwise(op: Op) -> bool:
         and loop.is_outer(*kernel.operands)
         and own >= {*region.yields}
         and all(a.buffer in loop.written and a.coordinates == body.params for a in in_place)
+        and all(a.buffer.type.is_dense and a.buffer not in op.operands for a in in_place)
         and len({*region.yields}) == len(region.yields)
         and all(covers(kernel, grid) and may_copy(grid) and grid.type.is_dense for grid in own)
         and all(each in body.ops and each.axiom in (read, write) for each in uses)
