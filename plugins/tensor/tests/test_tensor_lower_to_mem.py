@@ -88,7 +88,7 @@ def test_scatter_keeps_the_last_duplicate_and_checks_before_it_writes():
 
     module = testing.module_of([t.tensor_type(I64, 3)], build)
     result = lowered(module, np.array([1, 1, 2]), gives=[[0, 6, 7]])
-    assert count(result, "check") == 2
+    assert count(result, "check") == 1
     assert in_loops(result, "check") == count(result, "buffer.copy") == 0
     for backend in ("interp", "llvm"):
         with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
