@@ -259,4 +259,6 @@ def _blamed(phase: Phase, error: Exception) -> StepwellError:
         return error
     if isinstance(error, StepwellError | MemoryError):
         raise error
+    if isinstance(error, RecursionError):
+        return CompileError(f"the function nests too deeply for phase {phase.name}")
     return PluginError(f"phase {phase.name} crashed: {type(error).__name__}: {error}")

@@ -221,3 +221,9 @@ def test_a_new_package_is_a_plugin_whose_tests_pass(install, stepwell, tmp_path)
     assert "plugin my_demo (my-demo 0.1.0" in stepwell("plugins")
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "STEPWELL_PLUGINS": "my_demo"}
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=package, env=environment, check=True)
+
+
+def test_a_phase_that_runs_out_of_stack_says_what_nests(install, stepwell):
+    install("acme", CRASHES.replace('1 // context.options["divisor"]', "run(function, context)"))
+    message = stepwell("opt", "-", stdin="swir 1 func @f {}", status=1)
+    assert "nests too deeply for phase toy.crash" in message
