@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from stepwell import Effect, Op, Value
-from stepwell_affine.algebra import choose, maximum
+from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import alloc, dim, for_each, map_
 from stepwell_schedule.kernel import Kernel
@@ -49,8 +49,12 @@ def over_frame(
     window: Sequence[Value],
     body: Callable[[Sequence[Value]], object],
 ) -> None:
-    """One kernel for each axis, over what lies before and after the window along it."""
-    sizes = [maximum(size, 0) for size in window]
+    """One kernel for each axis, over what lies before and after the window along it.
+
+    A window may be too large, since a check may yet stop the kernel that would fill it.
+    """
+    sides = zip(shape, corner, window, strict=True)
+    sizes = [maximum(minimum(size, extent - start), 0) for extent, start, size in sides]
 
     def point(axis: int, *at: Value) -> None:
         inside = [i + start for i, start in zip(at[:axis], corner, strict=False)]

@@ -280,3 +280,16 @@ def test_a_kernel_that_is_unrolled_by_hand_is_not_given_a_branch():
         for_each([SIDE], search, vector=None, unroll=(2,))
 
     assert_same_everywhere(module_of(build), [*squares(0), np.int64(0)], TARGETS[1])
+
+
+@pytest.mark.parametrize("rows", [SIDE - 2, 1000 * SIDE])
+def test_a_fill_stays_in_its_buffer_before_a_window_is_checked(rows):
+    def build(a, b, n):
+        new, rows = allocate(I64, [SIDE, SIDE]), maximum(n, SIDE - 2)
+        for_each([SIDE, SIDE], lambda *at: new.__setitem__(at, a[at]))
+        a[index(0), index(0)] = b[index(0), index(0)]
+        check.emit(rows < SIDE, error="ValueError")
+        for_each([rows, SIDE - 2], lambda i, j: new.__setitem__((i + 1, j + 1), b[i, j]))
+        for_each([SIDE, SIDE], lambda *at: a.__setitem__(at, new[at[::-1]]))
+
+    assert_same_everywhere(module_of(build), [*squares(0), np.int64(rows)], TARGETS[1])
