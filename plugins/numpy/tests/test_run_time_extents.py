@@ -113,3 +113,12 @@ def test_rows_may_turn_out_shorter_than_a_vector(dtype):
     jitted = generalized(scale, make)
     for columns in (*range(2, 19), 32, 33, 64, 65, 66):
         assert_agrees(jitted, make(3, columns))
+
+
+def test_a_batch_of_products_may_turn_out_tiny():
+    def make(steps, columns, rows=None):
+        return [RANDOM.random((3, rows or steps, steps)), RANDOM.random((3, steps, columns))]
+
+    jitted = generalized(lambda a, b: a @ b + 1, make)
+    for sizes in itertools.product((0, 2, 16, 17), (2, 5, 16, 17), (2, 5, 16, 17)):
+        assert_agrees(jitted, make(*sizes))

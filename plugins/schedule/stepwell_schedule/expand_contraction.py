@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from stepwell import Op, Target, Value
-from stepwell.structure import branch
+from stepwell import Op, Target, Value, inline
+from stepwell.structure import boolean, branch
 from stepwell_affine.algebra import ceildiv, choose, maximum, minimum, product
 from stepwell_affine.axioms import Index, floordiv, index, rem
 from stepwell_affine.loops import for_range
@@ -39,6 +39,8 @@ _TASKS_PER_THREAD = 4
 _FEWEST_RESULTS = 64
 _HEAVIEST_STEP = 12
 _LONG_ROW = 512
+_LONGEST_UNPACKED = 16  # side of each product in a batch
+_UNPACKED_ROWS = 4
 _FEWEST_GRAINS = 16  # to share out columns, whose results then meet in cache lines
 _MOST_UNPACKED_STEPS = 256  # of a transposed row, each of which takes a cache line
 _FEWEST_COLUMNS_TO_PACK = 128
@@ -235,6 +237,20 @@ class _Plan:
         threads = tuple(range(len(grid))) if self.kernel.op.attrs["threads"] else ()
         for_each(grid, lambda *at: _Task(self, *at).run(), expansion="map", threads=threads)
 
+    def emit_unpacked(self) -> None:
+        """For a batch of products that turn out too small to repay blocks and panels."""
+        kernel, (rows, columns) = self.kernel, self.roles[:2]
+        for_each(
+            kernel.op.operands,
+            partial(inline, kernel.op.regions[0]),
+            expansion="map",
+            order=(*self.batch_axes, rows, columns),
+            vector=columns,
+            lanes=kernel.native_lanes(self.site.target),
+            unroll=tuple(_UNPACKED_ROWS if axis == rows else 1 for axis in range(len(kernel.axes))),
+            threads=(self.batch_axes[0],) if self.threads > 1 else (),
+        )
+
 
 class _Panels:
     """Copies of some reads for a block of steps, `width` rows or columns side by side."""
@@ -323,7 +339,11 @@ class _Task:
 
 def emit(kernel: Kernel, site: Site) -> Sequence[Value]:
     plan = _Plan(kernel, site)
-    branch(plan.rows.total > 0, plan.emit)
+    sizes = [plan.rows.total, plan.columns.total, plan.parts.extents[0]]
+    is_tiny = boolean(bool(plan.batch) and any(size.constant is None for size in sizes[1:]))
+    for size in sizes:
+        is_tiny &= size <= _LONGEST_UNPACKED
+    branch(is_tiny, plan.emit_unpacked, lambda: branch(plan.rows.total > 0, plan.emit))
     return ()
 
 
