@@ -17,7 +17,7 @@ from stepwell import Function, IRError, Op, Region, Replacement, Rule, Value, ac
 from stepwell.errors import raise_all
 from stepwell_affine.algebra import ceildiv, minimum
 from stepwell_affine.axioms import index
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import form, interval
 from stepwell_buffer.axioms import allocate, for_each, map_
 from stepwell_buffer.shaped import extents_of
 from stepwell_schedule.accesses import accesses_in, pace
@@ -187,7 +187,8 @@ class LoopSharer(_Sharer):
         for depth in range(min(len(op.operands) for op in ops), 0, -1):
             if all(_can_share(each, depth) for each in kernels) and not self.why_not(ops, depth):
                 rows = math.prod(map(guess, ops[0].operands[:depth]))
-                size = rows * max(_row(kernel, depth) for kernel in kernels)
+                most = math.prod(interval(extent)[1] for extent in ops[0].operands[:depth])
+                size = most * max(_row(kernel, depth) for kernel in kernels)
                 return depth if rows >= _FEWEST_ROWS and size > 2 * _BLOCK else 0
         return 0
 
