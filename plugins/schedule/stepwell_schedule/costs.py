@@ -37,6 +37,11 @@ def guess(extent: Value | Form) -> int:
     return max(greatest if greatest - least <= 4096 else UNKNOWN_EXTENT, least, 1)
 
 
+def is_unbounded(extent: Value) -> bool:
+    """Whether it follows from an extent of which nothing is known."""
+    return interval(extent)[1] > 1 << 40
+
+
 def points(kernel: Kernel) -> int:
     return math.prod(guess(kernel.extents[axis]) for axis in kernel.axes)
 

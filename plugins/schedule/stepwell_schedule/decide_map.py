@@ -180,8 +180,9 @@ def _lanes(kernel: Kernel, site: Site, loop: Any, ops: Sequence[Op], copies: int
     waits = (1 <= accumulators <= 2 and is_light) or _has_long_chains(kernel, site, ops)
     is_search = any(op.axiom is reduce and hit_test(op) for op in reductions)
     vectors = 4 if waits and not is_search else 2
-    if loop not in kernel.axes and copies == 1 and 4 * accumulators > site.target.vector_registers:
-        vectors = 1  # a second set of accumulators would spill
+    is_crowded = copies == 1 and 4 * accumulators > site.target.vector_registers
+    if is_crowded and loop not in kernel.axes and costs.is_unbounded(kernel.extents[loop]):
+        vectors = 1  # a second set of accumulators would spill in the blocks of so long a sum
     odd = [a for a in accesses_in(ops) if kernel.stride(a, loop) not in (-1, 0, 1)]
     if odd and not _iterates(kernel, ops):
         sums_pairs = waits and reductions and all(kernel.half(a, loop) is not None for a in odd)

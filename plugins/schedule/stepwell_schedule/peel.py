@@ -171,7 +171,7 @@ def by_height(kernel: Kernel) -> Callable[[], Yields] | None:
     *_, rows, columns = kernel.axes
     *outer, height, _ = kernel.op.operands
     is_known = at_most(ROWS_OF_A_STENCIL, height) or less(height, ROWS_OF_A_STENCIL)
-    if is_known or interval(height)[1] < MAX_EXTENT // 2:
+    if is_known or not costs.is_unbounded(height):
         return None
     known = _Interior(kernel, rows).known | _Interior(kernel, columns).known
     if not rows_overlap(kernel, len(outer), len(outer) + 1, known):
