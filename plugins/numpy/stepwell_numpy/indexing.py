@@ -12,7 +12,7 @@ from stepwell.structure import boolean
 from stepwell_affine.algebra import choose, maximum, minimum
 from stepwell_affine.axioms import index
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import form
+from stepwell_affine.ranges import LEAST, form, interval
 from stepwell_numpy import memory
 from stepwell_numpy.failures import ensure, fail
 from stepwell_numpy.operands import (
@@ -73,8 +73,9 @@ def trips(start: Value, stop: Value, step: Value, is_ascending: bool | None) -> 
     if is_ascending is None:
         up = trips(start, stop, maximum(step, 1), True)
         return choose(step > 0, up, trips(start, stop, minimum(step, -1), False))
-    span, size = (stop - start, step) if is_ascending else (start - stop, -step)
-    span = span if current().assumes(0, span) else maximum(span, 0)
+    low, high, size = (start, stop, step) if is_ascending else (stop, start, -step)
+    if not current().assumes(0, span := high - low):
+        span = maximum(high, low) - low if interval(span)[0] < LEAST else maximum(span, 0)
     return span if size.constant == 1 else maximum((span - 1) // size + 1, 0)
 
 

@@ -94,7 +94,8 @@ class Range(Compound):
     stands_for = range
 
     def truth(self) -> Any:
-        return number_of(items_of(self).length > 0)
+        items = items_of(self)
+        return number_of(items.start < items.stop)
 
 
 @dataclass(eq=False, repr=False)

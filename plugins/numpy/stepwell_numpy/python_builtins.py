@@ -39,7 +39,7 @@ from stepwell_numpy.operands import as_array, is_listed
 from stepwell_numpy.prelude import NOTHING, extreme
 from stepwell_numpy.prelude_tables import Set
 from stepwell_numpy.python_complex import as_complex
-from stepwell_numpy.python_numbers import as_float
+from stepwell_numpy.python_numbers import as_float, exact
 from stepwell_numpy.scalars import (
     as_element,
     as_index,
@@ -133,7 +133,9 @@ def length(given: Any) -> Any:
     if isinstance(given, Array) and given.ndim:
         return number_of(given.extents[0])
     if isinstance(given, Range):
-        return number_of(items_of(given).length)
+        items = items_of(given)
+        exact("sub", algebra.maximum(items.stop, items.start), items.start)
+        return number_of(items.length)
     if has_special(given, "__len__"):
         return special(given, "__len__")
     if (

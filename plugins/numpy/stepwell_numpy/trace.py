@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn
@@ -15,7 +15,7 @@ from stepwell.convention import MISFIT
 from stepwell.structure import check
 from stepwell_affine.axioms import INDEX, Index, index
 from stepwell_affine.forms import Form
-from stepwell_affine.ranges import at_most, form, lower_bound
+from stepwell_affine.ranges import LEAST, MAX_EXTENT, at_most, form, interval, lower_bound
 from stepwell_numpy.values import Base
 from stepwell_tensor.axioms import dim, is_tensor
 
@@ -148,10 +148,18 @@ class Trace:
         bound = lower_bound(form(large) - form(small), lambda v: self.example(v) is not None)
         if bound is None or self.is_careful or not self.example(holds := index(bound) >= 0):
             return False
+        if interval(bound)[0] < LEAST and not self._are_modest(bound.atoms):
+            return False  # the guard would hold where the difference wraps
         are_extents = all(atom.made_by(dim) for atom in bound.atoms) and not bound.offset
         if are_extents and self.example(index(bound)) == 0:
             self._equate(bound)  # as for the two sides of a matrix that one loop indexes
         return bool(self.decide(holds))
+
+    def _are_modest(self, atoms: Iterable[Value]) -> bool:
+        """Guard that none is further from zero than an extent can be."""
+        ordered = sorted(atoms, key=lambda atom: atom.serial)
+        sides = [side for atom in ordered for side in (atom >= -MAX_EXTENT, atom <= MAX_EXTENT)]
+        return all(map(self.example, sides)) and all(map(self.decide, sides))
 
     def equal(self, a: Index, b: Index) -> bool | None:
         """Whether two indices are equal, if that can be proved or guarded."""

@@ -104,3 +104,23 @@ def test_sum_rounds_as_this_python_does():
     total = stepwell.jit(lambda items: sum(items))
     for items in ([0.1] * 10, [1e100, 1.0, -1e100], [1, 0.1, 2, 0.2, True, 0.3], [math.inf, 1.0]):
         assert total(items) == sum(items)
+
+
+def last_of_a_range(start, stop):
+    last = 0
+    for _ in range(start, stop):
+        last = 1.5
+    return last
+
+
+@pytest.mark.parametrize("function", [last_of_a_range, lambda start, stop: len(range(start, stop))])
+def test_an_empty_range_whose_bounds_are_far_apart(function):
+    compiled = stepwell.jit(function)
+    for bounds in [(1, 30), (2, 40), (2**62, -(2**62)), (5, -(2**63)), (2**63 - 1, -(2**63))]:
+        assert repr(compiled(*bounds)) == repr(function(*bounds))
+
+
+def test_a_range_that_is_too_long_for_len():
+    assert stepwell.jit(lambda start, stop: bool(range(start, stop)))(-(2**63), 2**63 - 1)
+    with pytest.raises(OverflowError):
+        stepwell.jit(lambda start, stop: len(range(start, stop)))(-(2**63), 2**63 - 1)

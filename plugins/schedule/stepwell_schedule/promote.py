@@ -8,7 +8,8 @@ from stepwell import Effect, Function, Op, Value
 from stepwell.structure import boolean, branch, is_control
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_
-from stepwell_buffer.axioms import alloc, map_, memory_of, read, write
+from stepwell_affine.ranges import form
+from stepwell_buffer.axioms import alloc, dim, map_, memory_of, read, write
 from stepwell_mem.carrying import Carrier
 from stepwell_schedule.accesses import Access, Place
 from stepwell_schedule.kernel import Kernel, has_trips, is_leaf
@@ -91,8 +92,10 @@ class Promoter(Carrier[Key], SparingRewriter):
                 self._write_back(access)
             return [*self.all(op.results), *self.current.values()]
 
-        # With no trips, an element of a temporary can as well be read and put back.
-        is_harmless = all(a.is_in_bounds and a.buffer.made_by(alloc) for a in chosen)
+        # If no point has trips, an element of a temporary can as well be read and put back.
+        bounds = {atom for bound in op.operands[:2] for atom in form(bound).atoms}
+        is_common = all(atom.op is None or atom.made_by(dim) for atom in bounds)
+        is_harmless = is_common and all(a.is_in_bounds and a.buffer.made_by(alloc) for a in chosen)
         results = branch(
             (start < stop) | boolean(is_harmless), run, lambda: [*initial, *outer.values()]
         )

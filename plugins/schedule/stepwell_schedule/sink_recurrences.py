@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from stepwell import Effect, Function, Op, Region, Replacement, Rewriter, Rule, Value, active
-from stepwell.structure import is_control
 from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range
 from stepwell_buffer.axioms import (
@@ -29,7 +28,7 @@ from stepwell_schedule.accesses import Access
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.neighbours import may_copy
 from stepwell_schedule.sink_loops import fits_registers
-from stepwell_schedule.sparing import OutsideKernels
+from stepwell_schedule.sparing import OutsideKernels, regions_outside_kernels
 from stepwell_schedule.trips import as_handed_on
 from stepwell_schedule.windows import covers
 
@@ -123,8 +122,7 @@ class RecurrenceSinker(OutsideKernels):
         self.loops: dict[Op, bool] = {}
 
     def apply(self, function: Function) -> Function:
-        inner = (region for op in function.body.walk() if is_control(op) for region in op.regions)
-        for region in (function.body, *inner):
+        for region in regions_outside_kernels(function.body):
             for op in region.ops:
                 if op.axiom is for_ and _is_pointwise(op):
                     is_private = all(_ends_in(op, grid, region) for grid in op.operands[2:])

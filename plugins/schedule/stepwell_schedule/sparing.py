@@ -1,9 +1,18 @@
 """Rewrite a function, but leave some ops as they are, with all that they hold."""
 
-from stepwell import Op, Rewriter, active
+from collections.abc import Iterator
+
+from stepwell import Op, Region, Rewriter, active
 from stepwell.structure import is_control
 from stepwell_affine.loops import parallel
 from stepwell_buffer.axioms import map_
+
+
+def regions_outside_kernels(region: Region) -> Iterator[Region]:
+    """This one, and those that only branches and loops separate from it."""
+    yield region
+    for inner in (inner for op in region.ops if is_control(op) for inner in op.regions):
+        yield from regions_outside_kernels(inner)
 
 
 class SparingRewriter(Rewriter):

@@ -14,7 +14,7 @@ from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import alloc, dim, map_, memory_of
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Kernel
-from stepwell_schedule.sparing import SparingRewriter
+from stepwell_schedule.sparing import SparingRewriter, regions_outside_kernels
 from stepwell_schedule.windows import covers, over_frame, window_of
 
 _FEWEST_ELEMENTS = 1024
@@ -60,8 +60,7 @@ class FillTrimmer(SparingRewriter):
         return not is_control(op) and op not in self.fills
 
     def apply(self, function: Function) -> Function:
-        inner = (region for op in function.body.walk() if is_control(op) for region in op.regions)
-        for region in (function.body, *inner):
+        for region in regions_outside_kernels(function.body):
             self.fills |= {fill: (writer, corner) for fill, writer, corner in _overwritten(region)}
         return self.function(function, reuse=False) if self.fills else function
 
