@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import stepwell
 from stepwell_numpy.snippets import compiling, function_from, scheduled
 from stepwell_numpy.testing import assert_matches
-from stepwell_schedule import wavefront
+from stepwell_schedule.rewrites import wavefront
 
 STATEMENTS = [
     "u[1:-1] += u[2:] - u[:-2]",

@@ -21,10 +21,10 @@ from stepwell_gpu.results import downloaded, element_from_device, in_one_point
 from stepwell_gpu.rows import RowSharer
 from stepwell_gpu.sinking import sink_reads
 from stepwell_mem.axioms import HOST
-from stepwell_schedule.extremes import FloatBounder
 from stepwell_schedule.kernel import Kernel, is_leaf
-from stepwell_schedule.merge_kernels import KernelMerger
-from stepwell_schedule.swap_buffers import Swapper
+from stepwell_schedule.rewrites.extremes import FloatBounder
+from stepwell_schedule.rewrites.merge_kernels import KernelMerger
+from stepwell_schedule.rewrites.swap_buffers import Swapper
 
 
 def _view_beside_its_buffer(new: Rewriter, op: Op) -> Replacement:

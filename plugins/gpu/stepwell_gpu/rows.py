@@ -13,7 +13,7 @@ from stepwell_buffer.axioms import for_each
 from stepwell_gpu import grids
 from stepwell_schedule.accesses import accesses_in, common_coordinates
 from stepwell_schedule.kernel import loops_of
-from stepwell_schedule.neighbours import Neighbours
+from stepwell_schedule.rewrites.neighbours import Neighbours
 
 _FEWEST_ROWS = 256  # fewer would leave the device idle, where chunks of long rows would not
 _LONGEST_WHATEVER_THE_ROWS = 1 << 14

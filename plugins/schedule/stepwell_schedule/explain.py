@@ -7,10 +7,10 @@ from stepwell.report import source_of
 from stepwell_affine.loops import for_, reduce
 from stepwell_buffer.axioms import copy, map_, read, write
 from stepwell_schedule.kernel import Kernel, is_cold, is_leaf, loops_of
-from stepwell_schedule.privatize import tables_added_to
 from stepwell_schedule.raise_loops import why_kept_in_order
-from stepwell_schedule.trips import lent_memory
-from stepwell_schedule.wavefront import trips_in_a_pass
+from stepwell_schedule.rewrites.privatize import tables_added_to
+from stepwell_schedule.rewrites.trips import lent_memory
+from stepwell_schedule.rewrites.wavefront import trips_in_a_pass
 
 
 def describe_loops(function: Function) -> Iterator[str]:

@@ -3,14 +3,14 @@ from types import ModuleType
 
 from stepwell import Module, Phase, hookimpl
 from stepwell_schedule import expansion, layout
-from stepwell_schedule.expand_chains import CHAINS
-from stepwell_schedule.expand_contraction import CONTRACTION
-from stepwell_schedule.expand_copy import COPY
-from stepwell_schedule.expand_map import MAP, REDUCE
-from stepwell_schedule.expand_split import SPLIT
-from stepwell_schedule.expand_symmetric import SYMMETRIC
-from stepwell_schedule.expand_transpose import TRANSPOSE
 from stepwell_schedule.explain import describe, describe_loops
+from stepwell_schedule.nests.expand_chains import CHAINS
+from stepwell_schedule.nests.expand_contraction import CONTRACTION
+from stepwell_schedule.nests.expand_copy import COPY
+from stepwell_schedule.nests.expand_map import MAP, REDUCE
+from stepwell_schedule.nests.expand_split import SPLIT
+from stepwell_schedule.nests.expand_symmetric import SYMMETRIC
+from stepwell_schedule.nests.expand_transpose import TRANSPOSE
 from stepwell_schedule.raise_loops import RAISE_LOOPS
 from stepwell_schedule.scheduler import DECIDE, EXPAND
 from stepwell_schedule.share import SHARE

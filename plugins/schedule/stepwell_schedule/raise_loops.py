@@ -18,11 +18,11 @@ from stepwell_arith.types import is_scalar, kind_of
 from stepwell_buffer.axioms import for_each, map_, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access
-from stepwell_schedule.join_kernels import only_kernel
 from stepwell_schedule.kernel import Kernel, span_of
-from stepwell_schedule.sparing import SparingRewriter
-from stepwell_schedule.steady_checks import CheckHoister
-from stepwell_schedule.trips import lent_memory, why_dependent
+from stepwell_schedule.rewrites.join_kernels import only_kernel
+from stepwell_schedule.rewrites.sparing import SparingRewriter
+from stepwell_schedule.rewrites.steady_checks import CheckHoister
+from stepwell_schedule.rewrites.trips import lent_memory, why_dependent
 
 _MOST_UNROLLED_TRIPS = 4
 _MOST_UNROLLED_INSTRUCTIONS = 128

@@ -17,11 +17,11 @@ from stepwell_schedule import costs
 from stepwell_schedule.expansion import Site, fill_in
 from stepwell_schedule.kernel import Kernel, is_cold, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, apply_layouts
-from stepwell_schedule.narrow_sums import narrowed
+from stepwell_schedule.nests.narrow_sums import narrowed
+from stepwell_schedule.nests.peel import by_height, peeled
+from stepwell_schedule.nests.reshape import collapsed, unrolled
 from stepwell_schedule.patterns import Patterns
-from stepwell_schedule.peel import by_height, peeled
-from stepwell_schedule.reshape import collapsed, unrolled
-from stepwell_schedule.share_loops import share_named_loops
+from stepwell_schedule.rewrites.share_loops import share_named_loops
 
 _RELUCTANCE = 4
 _ALIKE = 8  # times the work

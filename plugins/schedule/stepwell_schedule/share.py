@@ -5,33 +5,33 @@ from stepwell_affine.loops import for_, reduce
 from stepwell_arith.vectors import splat
 from stepwell_buffer.axioms import map_
 from stepwell_mem.axioms import slot
-from stepwell_schedule.equal_extents import equate_extents
-from stepwell_schedule.extremes import FloatBounder
-from stepwell_schedule.idle_trips import skip_idle_trips
-from stepwell_schedule.jam_trips import jam_trips
-from stepwell_schedule.join_kernels import join_nested_kernels
-from stepwell_schedule.look_ahead import look_ahead
-from stepwell_schedule.merge_kernels import KernelMerger
-from stepwell_schedule.merge_loops import LoopMerger
-from stepwell_schedule.merge_points import PointMerger
-from stepwell_schedule.pack_reads import pack_reads
-from stepwell_schedule.pack_weights import packing_weights
-from stepwell_schedule.precompute import precomputing
-from stepwell_schedule.privatize import Privatizer
-from stepwell_schedule.promote import Promoter
-from stepwell_schedule.recurrences import carry_last_write
-from stepwell_schedule.relayout import Relayout
-from stepwell_schedule.roll_stage import StageRoller
-from stepwell_schedule.share_loops import LoopSharer
-from stepwell_schedule.sink_checks import CheckSinker
-from stepwell_schedule.sink_loops import LoopSinker
-from stepwell_schedule.sink_recurrences import RecurrenceSinker
-from stepwell_schedule.skip_runs import skip_unselected_runs
-from stepwell_schedule.sparing import OutsideKernels, SparingRewriter
-from stepwell_schedule.substitution import take_newest_steps_last
-from stepwell_schedule.swap_buffers import Swapper
-from stepwell_schedule.trim_fills import FillTrimmer
-from stepwell_schedule.wavefront import Wavefronts
+from stepwell_schedule.rewrites.equal_extents import equate_extents
+from stepwell_schedule.rewrites.extremes import FloatBounder
+from stepwell_schedule.rewrites.idle_trips import skip_idle_trips
+from stepwell_schedule.rewrites.jam_trips import jam_trips
+from stepwell_schedule.rewrites.join_kernels import join_nested_kernels
+from stepwell_schedule.rewrites.look_ahead import look_ahead
+from stepwell_schedule.rewrites.merge_kernels import KernelMerger
+from stepwell_schedule.rewrites.merge_loops import LoopMerger
+from stepwell_schedule.rewrites.merge_points import PointMerger
+from stepwell_schedule.rewrites.pack_reads import pack_reads
+from stepwell_schedule.rewrites.pack_weights import packing_weights
+from stepwell_schedule.rewrites.precompute import precomputing
+from stepwell_schedule.rewrites.privatize import Privatizer
+from stepwell_schedule.rewrites.promote import Promoter
+from stepwell_schedule.rewrites.recurrences import carry_last_write
+from stepwell_schedule.rewrites.relayout import Relayout
+from stepwell_schedule.rewrites.roll_stage import StageRoller
+from stepwell_schedule.rewrites.share_loops import LoopSharer
+from stepwell_schedule.rewrites.sink_checks import CheckSinker
+from stepwell_schedule.rewrites.sink_loops import LoopSinker
+from stepwell_schedule.rewrites.sink_recurrences import RecurrenceSinker
+from stepwell_schedule.rewrites.skip_runs import skip_unselected_runs
+from stepwell_schedule.rewrites.sparing import OutsideKernels, SparingRewriter
+from stepwell_schedule.rewrites.substitution import take_newest_steps_last
+from stepwell_schedule.rewrites.swap_buffers import Swapper
+from stepwell_schedule.rewrites.trim_fills import FillTrimmer
+from stepwell_schedule.rewrites.wavefront import Wavefronts
 
 
 def _has_lanes(context: Context) -> bool:

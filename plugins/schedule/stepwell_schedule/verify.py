@@ -7,12 +7,12 @@ from stepwell.errors import raise_all
 from stepwell.verify import VERIFIES
 from stepwell_affine.loops import reduce
 from stepwell_buffer.axioms import copy, map_
-from stepwell_schedule.dependence import broken_dependence
 from stepwell_schedule.expansion import Site
 from stepwell_schedule.kernel import Kernel, is_leaf
 from stepwell_schedule.layout import MEMORY_OPS, misused_layouts, needs_pattern
+from stepwell_schedule.nests.dependence import broken_dependence
 from stepwell_schedule.patterns import Patterns
-from stepwell_schedule.share_loops import NamedLoops
+from stepwell_schedule.rewrites.share_loops import NamedLoops
 
 _DECIDED = (map_, reduce, copy, *MEMORY_OPS)
 

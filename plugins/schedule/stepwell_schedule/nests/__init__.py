@@ -1,0 +1,1 @@
+"""The patterns that turn one kernel into a loop nest, and what they are built from."""

@@ -1,0 +1,1 @@
+"""What `schedule.raise_loops` and `schedule.share` do to loops and kernels."""
