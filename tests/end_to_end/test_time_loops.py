@@ -229,3 +229,21 @@ def test_a_variable_that_becomes_another_array_settles(body):
     module = compiled.compiler.lower(compiled.frontend.translate(x, 9), "tensor.fuse")
     loops = [op for op in module.walk() if op.axiom.name in ("affine.for", "loop")]
     assert loops and not any(op.axiom.name == "if" for op in loops[-1].walk())
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_jammed"),
+    [
+        ("b[k+1:, k] = a[k+1:, k] - a[k, k]; a[k+1:, k:] -= np.outer(b[k+1:, k], a[k, k:])", True),
+        ("a[k+1:, k] += a[k, k]; a[k+1:, k+1:] -= np.outer(a[k+1:, k], a[k, k+1:])", True),
+        ("a[k+2:, k+2:] -= np.outer(b[k+2:, k], a[k+1, k+2:])", True),
+        ("b[k+1:, k] = a[k+1:, -1]; a[k+1:, k:] -= np.outer(b[k+1:, k], a[k, k:])", False),
+        ("b[k+1:, k] += a[k+1:, k]; a[k+1:, k+2:] -= b[k+1:, k+1, None]", False),
+    ],
+)
+def test_an_elimination_whose_window_shrinks(steps, is_jammed):
+    function = function_from(["a", "b"], f"for k in range(66): {steps}")
+    for shape in ((70, 83), (83, 69)):
+        args = [*map(np.copy, grids(shape)[:2])]
+        compiled = assert_matches(scheduled(function, is_threaded=True), *args)
+        assert ("step=4" in compiled.ir(*args, after="schedule.share")) == is_jammed

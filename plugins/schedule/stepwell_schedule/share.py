@@ -8,6 +8,7 @@ from stepwell_mem.axioms import slot
 from stepwell_schedule.rewrites.equal_extents import equate_extents
 from stepwell_schedule.rewrites.extremes import FloatBounder
 from stepwell_schedule.rewrites.idle_trips import skip_idle_trips
+from stepwell_schedule.rewrites.jam_pivots import jam_pivots
 from stepwell_schedule.rewrites.jam_trips import jam_trips
 from stepwell_schedule.rewrites.join_kernels import join_nested_kernels
 from stepwell_schedule.rewrites.look_ahead import look_ahead
@@ -46,7 +47,7 @@ def _through_loops(function: Function, context: Context) -> Function:
     sunk = sinker.function(function)
     function = sunk if sinker.has_sunk else function
     function = Promoter(function).function(function)
-    function = OutsideKernels([jam_trips]).function(function)
+    function = OutsideKernels([jam_trips, jam_pivots]).function(function)
     function = SparingRewriter([carry_last_write, skip_idle_trips]).function(function)
     function = LoopMerger().apply(function)
     if threads > 1:
