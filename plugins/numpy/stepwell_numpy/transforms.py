@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 _KERNELS: Any = getattr(np.fft, "_pocketfft_umath", None)
-_COMPLEX = {np.dtype(part): np.dtype(part.upper()) for part in "fdFD"}
+_WHOLE = "?bBhHiIqQ"
+_COMPLEX = {np.dtype(code): np.result_type(code, 1j) for code in f"{_WHOLE}fdFD"}
 _REAL = {np.dtype(whole): np.dtype(whole.lower()) for whole in "FD"}
 
 
@@ -49,9 +50,9 @@ def _quicker(public: Any, direct: Callable[[Any, int], Any], codes: str) -> Any:
 
 
 _WAYS = [
-    (np.fft.fft, _transform, "fdFD"),
-    (np.fft.ifft, _inverse, "fdFD"),
-    (np.fft.rfft, _from_real, "fd"),
+    (np.fft.fft, _transform, f"{_WHOLE}fdFD"),
+    (np.fft.ifft, _inverse, f"{_WHOLE}fdFD"),
+    (np.fft.rfft, _from_real, f"{_WHOLE}fd"),
     (np.fft.irfft, _to_real, "FD"),
 ]
 QUICKER = {way[0]: _quicker(*way) for way in _WAYS if _KERNELS}
