@@ -34,3 +34,10 @@ class OutsideKernels(SparingRewriter):
 
     def spares(self, op: Op) -> bool:
         return not (is_control(op) or op.axiom is parallel)
+
+
+class OutsideTasks(SparingRewriter):
+    """For rules that need all of a buffer, of which another task or point might own a part."""
+
+    def spares(self, op: Op) -> bool:
+        return not is_control(op)

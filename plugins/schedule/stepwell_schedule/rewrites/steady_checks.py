@@ -19,7 +19,7 @@ from stepwell_affine.ranges import MAX_EXTENT, form, interval
 from stepwell_arith import axioms as arith
 from stepwell_buffer.axioms import alloc, copy, map_, memory_of, read, write
 from stepwell_buffer.liveness import carried
-from stepwell_schedule.rewrites.sparing import SparingRewriter
+from stepwell_schedule.rewrites.sparing import OutsideTasks
 
 
 def _counts_trips(loop: Op, value: Value) -> bool:
@@ -96,12 +96,9 @@ def _check_first(loop: Op, steady: Sequence[Op], new: Rewriter) -> None:
     branch(arith.unlikely(~(holds | is_idle)), fail)
 
 
-class CheckHoister(SparingRewriter):
+class CheckHoister(OutsideTasks):
     def __init__(self) -> None:
         super().__init__([hoist_checks])
-
-    def spares(self, op: Op) -> bool:
-        return not is_control(op)
 
     def apply(self, function: Function) -> Function:
         return self.function(function) if any(map(_removable, function.body.walk())) else function

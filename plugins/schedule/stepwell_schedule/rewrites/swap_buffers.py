@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwell import Body, Effect, Function, Op, Region, Replacement, Rewriter, Rule, Value, active
-from stepwell.structure import CARRIES, boolean, branch, is_control
+from stepwell.structure import CARRIES, boolean, branch
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import alloc, allocate, copy, map_, read, write
 from stepwell_buffer.shaped import extents_of
@@ -21,7 +21,7 @@ from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access, written_by
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.rewrites.neighbours import may_copy
-from stepwell_schedule.rewrites.sparing import SparingRewriter
+from stepwell_schedule.rewrites.sparing import OutsideTasks
 from stepwell_schedule.rewrites.trips import is_transparent, lent_memory
 from stepwell_schedule.rewrites.windows import covers, over_frame, window_of
 
@@ -97,14 +97,10 @@ def _repays(turn: _Turn, region: Region) -> bool:
     return is_cheap and _FEWEST_ELEMENTS <= count <= 2 * window
 
 
-class Swapper(SparingRewriter):
+class Swapper(OutsideTasks):
     def __init__(self) -> None:
         super().__init__(())
         self.plans: dict[Op, list[_Turn]] = {}
-
-    def spares(self, op: Op) -> bool:
-        """Another task or point may own the rest of a grid."""
-        return not is_control(op)
 
     def apply(self, function: Function) -> Function:
         lent = functools.cache(lambda: lent_memory(function))

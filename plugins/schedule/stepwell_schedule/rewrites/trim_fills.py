@@ -9,12 +9,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from stepwell import Function, Op, Region, Value, active
-from stepwell.structure import is_control
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import alloc, dim, map_, memory_of
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Kernel
-from stepwell_schedule.rewrites.sparing import SparingRewriter, regions_outside_kernels
+from stepwell_schedule.rewrites.sparing import OutsideTasks, regions_outside_kernels
 from stepwell_schedule.rewrites.windows import covers, over_frame, window_of
 
 _FEWEST_ELEMENTS = 1024
@@ -51,13 +50,10 @@ def _is_known_at(op: Op, value: Value, region: Region) -> bool:
     return value.op not in region.ops[region.ops.index(op) :]
 
 
-class FillTrimmer(SparingRewriter):
+class FillTrimmer(OutsideTasks):
     def __init__(self) -> None:
         super().__init__(())
         self.fills: dict[Op, tuple[Op, Sequence[int]]] = {}
-
-    def spares(self, op: Op) -> bool:
-        return not is_control(op) and op not in self.fills
 
     def apply(self, function: Function) -> Function:
         for region in regions_outside_kernels(function.body):

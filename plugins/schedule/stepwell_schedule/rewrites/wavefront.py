@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepwell import Function, Op, Rewriter, Target, Value, active
-from stepwell.structure import branch, is_control
+from stepwell.structure import branch
 from stepwell_affine.algebra import choose, maximum, minimum, product
 from stepwell_affine.axioms import INDEX, index
 from stepwell_affine.loops import for_, for_range
@@ -24,7 +24,7 @@ from stepwell_buffer.strides import duplicate
 from stepwell_schedule import costs
 from stepwell_schedule.kernel import Kernel
 from stepwell_schedule.nests.decide_map import ROWS_OF_A_STENCIL
-from stepwell_schedule.rewrites.sparing import SparingRewriter
+from stepwell_schedule.rewrites.sparing import OutsideTasks
 from stepwell_schedule.rewrites.stages import Stage, Trip, trip_of
 from stepwell_schedule.rewrites.trips import as_handed_on
 
@@ -190,13 +190,10 @@ class _Passes:
             branch(is_due & band.eq(own), at_its_row)
 
 
-class Wavefronts(SparingRewriter):
+class Wavefronts(OutsideTasks):
     def __init__(self, target: Target) -> None:
         super().__init__(())
         self.target, self.loops = target, set[Op]()
-
-    def spares(self, op: Op) -> bool:
-        return not is_control(op)
 
     def _may_take(self, op: Op) -> bool:
         return op.axiom is for_ and map_ in op.regions[0].axioms and bool(_plan(op, self.target))
