@@ -10,15 +10,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from stepwell import Effect, Op, Replacement, Rewriter, Rule, Value, active, rule
+from stepwell import Effect, Op, Replacement, Rewriter, Rule, Value, rule
 from stepwell_affine.algebra import maximum, minimum
-from stepwell_affine.axioms import INDEX, index
+from stepwell_affine.axioms import index
 from stepwell_affine.loops import for_, for_range
 from stepwell_affine.ranges import form
 from stepwell_buffer.axioms import for_each, map_, memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.rewrites.jamming import jammed
 from stepwell_schedule.rewrites.trips import is_transparent
 
 _TRIPS = 4
@@ -37,8 +38,6 @@ class _Elimination(NamedTuple):
 def _elimination(op: Op) -> _Elimination | None:
     (region,) = op.regions
     kernels = [each for each in region.ops if each.effects & ~Effect.READ or each.regions]
-    if op.results or op.attrs or op.operands[0].type is not INDEX or op.effects & Effect.FAIL:
-        return None
     if not kernels or costs.trips(op) < _FEWEST_TRIPS or costs.weight(region.ops) > _HEAVIEST:
         return None
     *by_rows, update = kernels
@@ -128,16 +127,15 @@ def _together(loop: Op, parts: _Elimination, first: Value) -> None:
     for_each([rows], row)
 
 
-@rule(for_)
-def jam_pivots(new: Rewriter, op: Op) -> Replacement:
-    if map_ not in op.regions[0].axioms or _elimination(op) is None:
-        return None
-    loop = new.draft(op)
-    if (parts := _elimination(loop)) is None:
-        return active().place(loop)
+def _in_groups(loop: Op, parts: _Elimination) -> Replacement:
     (start, stop), counter = loop.operands, form(loop.regions[0].params[0])
     for extent in parts.update.operands:  # all trips of a group must have a window
         stop = minimum(stop, index(form(extent) + counter))
     rest = start + (maximum(stop, start) - start) // _TRIPS * _TRIPS
     for_range(start, rest, partial(_together, loop, parts), step=_TRIPS)
     return for_range(rest, loop.operands[1], partial(Rewriter().inline, loop.regions[0]))
+
+
+@rule(for_)
+def jam_pivots(new: Rewriter, op: Op) -> Replacement:
+    return jammed(new, op, _elimination, _in_groups)

@@ -12,12 +12,12 @@ from functools import partial
 
 from stepwell import Effect, Op, Replacement, Rewriter, Rule, Value, active, rule
 from stepwell_affine.algebra import maximum
-from stepwell_affine.axioms import INDEX
 from stepwell_affine.loops import for_, for_range
 from stepwell_buffer.axioms import for_each, map_, memory_of, read, write
 from stepwell_schedule import costs
 from stepwell_schedule.accesses import Access, accesses_in
 from stepwell_schedule.kernel import Kernel
+from stepwell_schedule.rewrites.jamming import jammed
 from stepwell_schedule.rewrites.trips import is_transparent
 from stepwell_schedule.rewrites.windows import is_extent
 
@@ -41,8 +41,6 @@ def _nest(kernel: Op) -> list[Op] | None:
 
 def _updated_grid(op: Op) -> Value | None:
     (region,) = op.regions
-    if op.results or op.attrs or op.operands[0].type is not INDEX or op.effects & Effect.FAIL:
-        return None
     if not region.ops or costs.trips(op) < _FEWEST_TRIPS or not (nest := _nest(region.ops[-1])):
         return None
     loop, (*kernels, last) = Kernel(op), nest
@@ -120,14 +118,13 @@ def _enter(new: Rewriter, kernel: Op, point: Sequence[Value]) -> Op:
     return last
 
 
-@rule(for_)
-def jam_trips(new: Rewriter, op: Op) -> Replacement:
-    if map_ not in op.regions[0].axioms or _updated_grid(op) is None:
-        return None
-    loop = new.draft(op)
-    if (grid := _updated_grid(loop)) is None:
-        return active().place(loop)
+def _in_groups(loop: Op, grid: Value) -> Replacement:
     start, stop = loop.operands
     rest = start + maximum(stop - start, 0) // _TRIPS * _TRIPS
     for_range(start, rest, _Jam(loop, grid).emit, step=_TRIPS)
     return for_range(rest, stop, lambda k: Rewriter().inline(loop.regions[0], k))
+
+
+@rule(for_)
+def jam_trips(new: Rewriter, op: Op) -> Replacement:
+    return jammed(new, op, _updated_grid, _in_groups)
